@@ -1,0 +1,1 @@
+"""headcheck: a property-based test suite for hand-written transformers."""

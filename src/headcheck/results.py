@@ -1,0 +1,118 @@
+"""The one result model. Every report, and every grade, is made from these plain values."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+Outcome = Literal["passed", "failed", "blocked", "skipped", "unchecked"]
+Severity = Literal["error", "warning", "note"]
+Status = Literal["passed", "failed", "unchecked"]
+
+
+@dataclass(frozen=True)
+class Place:
+    """A line of the learner's code. In a notebook, `line` counts from the top of `cell`; both start at 1."""
+
+    file: str
+    line: int
+    cell: int | None = None
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}" if self.cell is None else f"{self.file}, cell {self.cell}, line {self.line}"
+
+
+@dataclass
+class Component:
+    """A class or function that was recognised as a part of a transformer."""
+
+    name: str
+    kind: str
+    place: Place
+    summary: str = ""  # the design in words: "pre-norm, GELU, tied, causal"
+    design: dict[str, str | bool] = field(default_factory=dict)  # the same, for assignments to pin
+    parts: list[str] = field(default_factory=list)  # the components that it uses, directly or not
+    inline: list[str] = field(default_factory=list)  # kinds that it holds with no class or function of their own
+    problem: str = ""  # why it could not be checked
+    builder: str = ""  # code to paste that would let it be checked
+
+
+@dataclass
+class Ignored:
+    """A definition or statement that affects no verdict."""
+
+    name: str
+    reason: str
+    place: Place | None = None
+
+
+@dataclass
+class CheckResult:
+    id: str  # "multi_head.matches_sdpa"
+    component: str
+    outcome: Outcome
+    rule: str = ""  # the invariant, in plain words
+    reason: str = ""  # why it did not pass
+    examples: int = 0
+
+
+@dataclass
+class Heatmaps:
+    """One head's attention weights, a row for each query. A weight that is not finite is None."""
+
+    theirs: list[list[float | None]]
+    expected: list[list[float | None]]
+
+
+@dataclass
+class Finding:
+    """One cause. `fault` is an id from the catalogue, and is set only when it was confirmed."""
+
+    fault: str | None
+    severity: Severity
+    component: str
+    place: Place | None
+    message: str
+    code: str = ""  # the learner's line
+    check: str = ""  # the id of the check that shows it
+    rule: str = ""  # that check's invariant, in plain words
+    smallest: str = ""  # "2 tokens, width 6, 2 heads"
+    evidence: str = ""  # "Yours 0.4127, PyTorch's 0.4503."
+    confirmed: str = ""  # "the formula with this slip reproduces your output"
+    explains: list[tuple[str, str]] = field(default_factory=list)  # (component, check id) of other checks it stops
+    snippet: str = ""  # a few lines of Python that show it
+    heatmaps: Heatmaps | None = None
+
+
+@dataclass
+class Report:
+    """All that is known of one implementation. Findings stand in the order in which to fix them."""
+
+    path: str
+    components: list[Component] = field(default_factory=list)
+    checks: list[CheckResult] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)
+    ignored: list[Ignored] = field(default_factory=list)  # definitions that are no transformer part
+    not_run: list[Ignored] = field(default_factory=list)  # top-level statements that were left out
+    sources: dict[str, str] = field(default_factory=dict)  # text by `source_key`, for places in findings
+
+    @property
+    def passed(self) -> int:
+        return sum(check.outcome == "passed" for check in self.checks)
+
+    @property
+    def total(self) -> int:
+        """The checks that apply."""
+        return sum(check.outcome != "skipped" for check in self.checks)
+
+    @property
+    def status(self) -> Status:
+        outcomes = {check.outcome for check in self.checks}
+        if "failed" in outcomes or any(finding.severity == "error" for finding in self.findings):
+            return "failed"
+        return "passed" if self.components and self.passed and outcomes <= {"passed", "skipped"} else "unchecked"
+
+
+def source_key(place: Place) -> str:
+    """The key in `Report.sources` of the file, or the notebook cell, that holds a place."""
+    return place.file if place.cell is None else f"{place.file}#{place.cell}"
