@@ -1,0 +1,21 @@
+"""Check implementations in child processes that can crash or be killed without harm to the caller.
+
+    report = supervise("gpt.py", Options(), seconds=60)
+
+    jobs = [Job(path, options, seconds=60, prepare=enter_sandbox) for path in paths]
+    for index, report in supervise_many(jobs, workers=4):  # as each one finishes; needs no threads
+        ...
+
+Whatever the learner's code does, the result is a Report. After a hard crash or a hang in C the running check fails
+with a finding, the rest of that component and of those built on it are blocked, and the others go on in a fresh
+child. When `seconds` run out, the running check fails and those not reached are unchecked.
+
+On Linux the caller imports torch once and forks a child for each job. Elsewhere, or with HEADCHECK_START=spawn, each
+child is a new interpreter. A Job travels to the child by pickle on every platform, so `prepare` and `finish` are
+module-level functions, partials of them, or bound methods. Only validated lines of JSON come back.
+"""
+
+from headcheck.running.job import Job, SetupError
+from headcheck.running.supervisor import Supervisor, supervise, supervise_many
+
+__all__ = ["Job", "SetupError", "Supervisor", "supervise", "supervise_many"]

@@ -1,0 +1,160 @@
+"""The child's side: wait for a job, run its checks, and send each event as a line of JSON.
+
+| event   | carries         | sent                                                        |
+|---------|-----------------|-------------------------------------------------------------|
+| refused | message         | in place of "ready", when the child could not be set up     |
+| ready   | patience        | just before the learner's code is read                      |
+| files   | files, sources  | once it is loaded, so that a crash can be traced to a line  |
+| report  | report          | once it is bound, and after each check that has a finding   |
+| start   | component, id   | before each check                                           |
+| result  | check           | after each check                                            |
+| done    | report          | last                                                        |
+| fault   | message         | last, when headcheck itself raised                          |
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import faulthandler
+import gc
+import json
+import multiprocessing
+import os
+import pickle
+import signal
+import socket
+import sys
+import threading
+import time
+from typing import TYPE_CHECKING, NoReturn, TextIO
+
+from headcheck.reports import serial
+from headcheck.running.job import Job
+from headcheck.running.mishaps import describe
+
+if TYPE_CHECKING:
+    from headcheck.checking import Examination, Options
+
+_exit = os._exit
+
+
+def import_engine() -> None:
+    """Pay for the heavy imports. They leave little garbage, so collecting during or after them is wasted time."""
+    if "headcheck.checking" in sys.modules:
+        return
+    gc.disable()
+    try:
+        import headcheck.checking  # noqa: F401
+        from headcheck.suite import catalogue
+
+        catalogue()
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+def main(channel: socket.socket, crash_log: str, inherited: list[socket.socket]) -> NoReturn:
+    try:
+        for other in inherited:
+            other.close()
+        _detach()
+        with open(crash_log, "w", encoding="ascii") as log:
+            _Session(channel, log).serve()
+    finally:
+        _exit(0)
+
+
+def _detach() -> None:
+    """Leave the terminal to the parent, and arrange to die with it."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    nowhere = os.open(os.devnull, os.O_RDWR)
+    for descriptor in (0, 1, 2):
+        os.dup2(nowhere, descriptor)
+    if sys.platform != "win32":
+        os.setsid()
+    parent = multiprocessing.parent_process()
+    assert parent is not None
+    if sys.platform == "linux":
+        import fcntl
+
+        # The kernel kills our whole group when the parent's end of this pipe closes, even if C code holds the GIL.
+        fcntl.fcntl(parent.sentinel, fcntl.F_SETOWN, -os.getpid())
+        fcntl.fcntl(parent.sentinel, fcntl.F_SETSIG, signal.SIGKILL)
+        fcntl.fcntl(parent.sentinel, fcntl.F_SETFL, os.O_ASYNC)
+    threading.Thread(target=_outlive_nobody, args=(parent,), daemon=True).start()
+
+
+def _outlive_nobody(parent: multiprocessing.process.BaseProcess) -> None:
+    parent.join()
+    if sys.platform != "win32":
+        os.killpg(0, signal.SIGKILL)
+    _exit(1)
+
+
+class _Session:
+    def __init__(self, channel: socket.socket, log: TextIO) -> None:
+        self.channel, self.log = channel, log
+        self.patience = self.deadline = float("inf")
+
+    def serve(self) -> None:
+        try:
+            job, options = self._set_up()
+        except Exception as error:
+            self._send("refused", message=str(error) or type(error).__name__)
+            return
+        self.patience = 2 * options.seconds + 2  # well after the watchdog, which stops all that runs in Python
+        self.deadline = time.monotonic() + (float("inf") if job.seconds is None else job.seconds)
+        self._send("ready", patience=self.patience)
+        try:
+            self._examine(job, options)
+        except Exception as error:
+            self._send("fault", message=describe(error))
+
+    def _set_up(self) -> tuple[Job, Options]:
+        import_engine()
+        import torch
+
+        torch.set_num_threads(1)
+        with self.channel.makefile("rb") as orders:
+            job = pickle.load(orders)
+        options = job.options() if callable(job.options) else job.options
+        faulthandler.enable(self.log, all_threads=False)
+        os._exit = self._exit_with_a_trace  # type: ignore[assignment]
+        if job.prepare:
+            job.prepare()
+        return job, options
+
+    def _examine(self, job: Job, options: Options) -> None:
+        from headcheck.checking import Examination
+        from headcheck.loading import load
+
+        self._wind_alarm()
+        program = load(job.path)
+        files = {name: dataclasses.asdict(program.place(name, 1)) for name in program.trees}
+        self._send("files", files=files, sources=program.sources)
+        examination = Examination(program, options)
+        self._send_report("report", job, examination)
+        checks = [check for check in examination.checks if check.component not in job.left_out]
+        for check in sorted(checks, key=lambda check: (check.component, check.id) not in job.first):
+            self._wind_alarm()
+            self._send("start", component=check.component, id=check.id)
+            self._send("result", check=dataclasses.asdict(examination.run(check)))
+            if examination.findings_for(check):
+                self._send_report("report", job, examination)
+        self._send_report("done", job, examination)
+
+    def _wind_alarm(self) -> None:
+        """Have a thread that needs no GIL write down where we are, and exit, if the next step never ends."""
+        seconds = max(min(self.patience, self.deadline - time.monotonic()), 0.001)
+        faulthandler.dump_traceback_later(seconds, exit=True, file=self.log)
+
+    def _exit_with_a_trace(self, status: int) -> NoReturn:
+        faulthandler.dump_traceback(self.log, all_threads=False)
+        _exit(status)
+
+    def _send_report(self, event: str, job: Job, examination: Examination) -> None:
+        report = examination.report()
+        self._send(event, report=serial.to_data(job.finish(report) if job.finish else report))
+
+    def _send(self, event: str, **fields: object) -> None:
+        self.channel.sendall(json.dumps({"event": event, **fields}).encode() + b"\n")
