@@ -1,0 +1,219 @@
+"""An assignment: a small TOML file that fixes what is checked, what it is worth and what students are told."""
+
+from __future__ import annotations
+
+import difflib
+import hashlib
+import json
+import math
+import sys
+from collections.abc import Collection
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from headcheck.grading import feedback, marking
+from headcheck.grading.errors import AssignmentError
+from headcheck.grading.files import FORMAT, read_text, require_known_format
+from headcheck.grading.suite_file import SHIPPED, STANDARD, SuiteFile
+from headcheck.grading.vocabulary import FEEDBACK, KINDS, PINS, spelled
+from headcheck.results import Report
+
+if sys.version_info >= (3, 11):
+    import tomllib
+else:
+    import tomli as tomllib
+
+if TYPE_CHECKING:
+    from headcheck.checking import Options
+
+DEFAULT = "tiny-gpt"
+# Every key of the file, with its default.
+_DEFAULTS: dict[str, Any] = {
+    "format": FORMAT,
+    "title": "",
+    "components": [],
+    "points": 100,
+    "feedback": "full",
+    "hand_written": False,
+    "errors": [],
+    "waive": [],
+    "cases": "",
+    "design": {},
+    "weights": {},
+}
+
+
+@dataclass(frozen=True)
+class Assignment:
+    title: str
+    components: tuple[str, ...]  # kinds, small parts first
+    design: dict[str, tuple[str | bool, ...]]  # the values accepted for each pinned choice
+    points: float
+    weights: dict[str, float]  # by check id, kind or "design"
+    feedback: str
+    hand_written: bool
+    errors: tuple[str, ...]
+    waive: tuple[str, ...]
+    suite: SuiteFile
+
+    @property
+    def check_ids(self) -> list[str]:
+        """What every student is marked on."""
+        checks = [name for kind in self.components for name in self.suite.checks[kind]]
+        return checks + [f"design.{key}" for key in self.design]
+
+    @property
+    def fingerprint(self) -> str:
+        return hashlib.sha256(json.dumps(asdict(self), sort_keys=True).encode()).hexdigest()
+
+    def options(self, base: Options) -> Options:
+        """`base`, with everything that could move a score set by the assignment."""
+        causal = self.design.get("causal", ())
+        return replace(
+            base,
+            cases=self.suite.replayable(),
+            causal=bool(causal[0]) if len(causal) == 1 else None,
+            as_errors=frozenset(self.errors),
+            waived=frozenset(self.waive),
+            strict=False,
+            thorough=False,
+            explore=False,
+            training=False,
+            database=None,
+            seed=0,
+        )
+
+    def mark(self, report: Report) -> Report:
+        """The report as a student may see it: one result for each of `check_ids`, cut to the feedback level."""
+        return feedback.cut(marking.mark(self, report), self.feedback)
+
+    def weight(self, check_id: str) -> float:
+        return self.weights.get(check_id, self.weights.get(check_id.partition(".")[0], 1))
+
+    def worth(self, check_ids: Collection[str]) -> float:
+        """The points that these checks carry."""
+        return self.points * sum(map(self.weight, check_ids)) / sum(map(self.weight, self.check_ids))
+
+    def score(self, marked: Report) -> float:
+        return round(self.worth([check.id for check in marked.checks if check.outcome == "passed"]), 2)
+
+    def score_line(self, marked: Report) -> str:
+        count = f"{marked.passed} of {marked.total} checks"
+        if marking.needs_review(marked):
+            return f"No score yet on {self.title}: {count} passed, and some could not be run. It needs a review."
+        return f"Score on {self.title}: {self.score(marked):g} of {self.points:g} points ({count})."
+
+    def with_cases(self, path: Path) -> Assignment:
+        """The same checks on other cases, such as a private set."""
+        return replace(self, suite=replace(self.suite, cases=SuiteFile.read(path).cases))
+
+    def files(self) -> dict[str, str]:
+        """The assignment as two files, by name, that stand alone in any folder."""
+        lists = {"components": self.components, "errors": self.errors, "waive": self.waive}
+        top = {"format": FORMAT, "title": self.title, "points": self.points, "feedback": self.feedback, **lists}
+        top |= {"hand_written": self.hand_written, "cases": "cases.json"}
+        lines = [f"{key} = {json.dumps(value, ensure_ascii=False)}" for key, value in top.items()]
+        lines += ["", "[design]", *(f"{key} = {json.dumps(values)}" for key, values in self.design.items())]
+        lines += ["", "[weights]", *(f'"{key}" = {value}' for key, value in self.weights.items())]
+        return {"assignment.toml": "\n".join(lines) + "\n", "cases.json": self.suite.text()}
+
+
+def shipped_names() -> list[str]:
+    return sorted(path.stem for path in SHIPPED.glob("*.toml"))
+
+
+def load_assignment(name_or_file: str | Path) -> Assignment:
+    """A shipped assignment by name, or a TOML file. Raises AssignmentError."""
+    path = SHIPPED / f"{name_or_file}.toml" if name_or_file in shipped_names() else Path(name_or_file)
+    if not path.is_file():
+        raise AssignmentError(
+            f'There is no assignment "{name_or_file}". Give a TOML file, or one of: {", ".join(shipped_names())}.'
+        )
+    try:
+        data = tomllib.loads(read_text(path, AssignmentError))
+    except tomllib.TOMLDecodeError as error:
+        raise AssignmentError(f'{path} is not valid TOML: {error}. Text needs straight quotes: key = "text".') from None
+    require_known_format(data.get("format", FORMAT), path, AssignmentError)
+    try:
+        return _parse(data, path)
+    except AssignmentError as error:
+        raise AssignmentError(f"{path}: {error}") from None
+
+
+def _parse(given: dict[str, Any], path: Path) -> Assignment:
+    _choices("the top level", list(given), list(_DEFAULTS))
+    data = _DEFAULTS | given
+    suite = SuiteFile.read(path.parent / _typed("cases", data["cases"], str) if data["cases"] else STANDARD)
+    kinds = _choices("components", data["components"], list(suite.checks))
+    if not kinds:
+        raise AssignmentError(f"components must name at least one of: {spelled(*suite.checks)}.")
+    assignment = Assignment(
+        title=_typed("title", data["title"], str) or path.stem,
+        components=tuple(kind for kind in KINDS if kind in kinds),
+        design=_design(_typed("design", data["design"], dict), kinds),
+        points=_positive("points", data["points"]),
+        weights=_weights(_typed("weights", data["weights"], dict)),
+        feedback=_choices("feedback", [data["feedback"]], FEEDBACK)[0],
+        hand_written=_typed("hand_written", data["hand_written"], bool),
+        errors=_faults("errors", data["errors"], ("warning",)),
+        waive=_faults("waive", data["waive"], ("error", "warning", "note")),
+        suite=SuiteFile({kind: suite.checks[kind] for kind in KINDS if kind in kinds}, suite.cases),
+    )
+    _choices("[weights]", list(assignment.weights), [*assignment.components, "design", *assignment.check_ids])
+    if both := set(assignment.errors) & set(assignment.waive):
+        raise AssignmentError(f"{spelled(*sorted(both))} is in both errors and waive. Keep it in one.")
+    return assignment
+
+
+def _design(table: dict[str, Any], kinds: tuple[str, ...]) -> dict[str, tuple[str | bool, ...]]:
+    if misplaced := [key for key in table if key in _DEFAULTS]:
+        raise AssignmentError(f"{misplaced[0]} stands under [design]. Move it above the first [table].")
+    _choices("[design]", list(table), list(PINS))
+    for key, value in table.items():
+        if not set(PINS[key].read_from) & set(kinds):
+            raise AssignmentError(f"design.{key} needs one of these in components: {spelled(*PINS[key].read_from)}.")
+        if value == []:
+            raise AssignmentError(f"design.{key} is empty. Choose from: {spelled(*PINS[key].values)}.")
+    return {key: _choices(f"design.{key}", table[key], PINS[key].values) for key in PINS if key in table}
+
+
+def _weights(table: dict[str, Any], prefix: str = "") -> dict[str, float]:
+    """TOML reads an unquoted `block.runs = 2` as a table inside a table."""
+    weights = {}
+    for key, value in table.items():
+        name = prefix + key
+        weights |= _weights(value, f"{name}.") if isinstance(value, dict) else {name: _positive(name, value)}
+    return weights
+
+
+def _faults(key: str, value: Any, severities: tuple[str, ...]) -> tuple[str, ...]:
+    if not value:
+        return ()
+    from headcheck.faults import FAULTS
+
+    return _choices(key, value, [name for name, fault in FAULTS.items() if fault.severity in severities])
+
+
+def _choices(key: str, value: Any, valid: Collection[Any]) -> tuple[Any, ...]:
+    """One value or a list of them, each among `valid`."""
+    values = value if isinstance(value, list) else [value]
+    for item in values:
+        if not isinstance(item, (str, bool)) or item not in valid:
+            near = difflib.get_close_matches(str(item).lower(), [name for name in valid if isinstance(name, str)], 1)
+            hint = f" Did you mean {spelled(*near)}?" if near else ""
+            raise AssignmentError(f"{spelled(item)} is not valid in {key}.{hint} Choose from: {spelled(*valid)}.")
+    return tuple(dict.fromkeys(values))
+
+
+def _typed(key: str, value: Any, expected: type) -> Any:
+    if not isinstance(value, expected):
+        wanted = {str: "text in quotes", bool: "true or false", dict: f"a table that starts with [{key}]"}[expected]
+        raise AssignmentError(f"{key} must be {wanted}, not {spelled(value)}.")
+    return value
+
+
+def _positive(key: str, value: Any) -> float:
+    if type(value) not in (int, float) or not 0 < value < math.inf:
+        raise AssignmentError(f"{key} must be a number above 0, without quotes, not {spelled(value)}.")
+    return float(value)

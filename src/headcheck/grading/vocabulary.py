@@ -1,0 +1,55 @@
+"""What an assignment can ask for."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+# Small parts first: a kind can hold only kinds that stand above it.
+KINDS = {
+    "softmax": "softmax",
+    "norm": "norm",
+    "feed_forward": "feed-forward",
+    "positions": "position encoding",
+    "rope": "rotary position encoding",
+    "attention": "attention function",
+    "head": "attention head",
+    "multi_head": "multi-head attention",
+    "block": "transformer block",
+    "decoder_block": "decoder block",
+    "table_block": "table block",
+    "gpt": "GPT",
+    "encoder": "encoder",
+    "encoder_decoder": "encoder-decoder",
+}
+MODELS = ("gpt", "encoder", "encoder_decoder")
+BLOCKS = ("block", "decoder_block", "table_block")
+ATTENTIONS = ("multi_head", "head", "attention")
+FEEDBACK = ("verdict", "hint", "full")
+HAND_WRITTEN = "rules.hand_written"  # `Finding.check` of a use of ready-made code
+
+
+class Pin(NamedTuple):
+    """A design choice that can be pinned."""
+
+    values: tuple[str | bool, ...]
+    read_from: tuple[str, ...]  # the first of these kinds whose design has the key decides
+
+
+_YES_OR_NO = (True, False)
+PINS = {
+    "causal": Pin(_YES_OR_NO, ("gpt", "encoder", "block", *ATTENTIONS)),
+    "norm_placement": Pin(("pre", "post", "branch", "parallel"), (*BLOCKS, *MODELS)),
+    "norm": Pin(("layer", "rms"), ("norm", *BLOCKS, *MODELS)),
+    "activation": Pin(("relu", "gelu", "gelu-tanh", "silu"), ("feed_forward", *BLOCKS, *MODELS)),
+    "gated": Pin(_YES_OR_NO, ("feed_forward", *BLOCKS, *MODELS)),
+    "tied": Pin(_YES_OR_NO, MODELS),
+    "bias": Pin(_YES_OR_NO, ("multi_head", "head", "feed_forward", *BLOCKS, *MODELS)),
+    "grouped": Pin(_YES_OR_NO, ("multi_head", *BLOCKS, *MODELS)),
+    "cache": Pin(_YES_OR_NO, ("gpt", "block", "multi_head")),
+    "positions": Pin(("learned", "sinusoidal", "rotary", "none"), (*MODELS, "block", "multi_head")),
+}
+
+
+def spelled(*values: object) -> str:
+    """Values as they are written in TOML."""
+    return ", ".join(str(value).lower() if isinstance(value, bool) else f'"{value}"' for value in values)
