@@ -11,7 +11,6 @@ from pathlib import Path
 from headcheck.results import CheckResult, Place, Report
 
 LOADS = "file.loads"
-NOT_RUN = "not run"
 
 _FRAME = re.compile(r'^  File "(.*)", line (\d{1,9}) in ', re.MULTILINE)  # as faulthandler writes one
 

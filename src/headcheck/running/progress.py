@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from headcheck.reports import serial
+from headcheck.reports.words import NOT_RUN
 from headcheck.results import CheckResult, Finding, Outcome, Place, Report, source_key
 from headcheck.running import mishaps
 from headcheck.running.job import Key
@@ -19,7 +20,7 @@ class Progress:
         self.path = path
         self.running = LOADING
         self.left_out: frozenset[str] = frozenset()
-        self._latest = mishaps.unexamined(path, mishaps.NOT_RUN)
+        self._latest = mishaps.unexamined(path, NOT_RUN)
         self._results: dict[Key, CheckResult] = {}
         self._kept: list[Finding] = []  # crashes, and what was found in the components that are now left out
         self._files: dict[str, Place] = {}
@@ -49,7 +50,7 @@ class Progress:
     def _take_report(self, report: Report) -> None:
         """A report overrules the single results before it, since `finish` has seen it."""
         self._latest = report
-        settled = (check for check in report.checks if check.reason != mishaps.NOT_RUN)
+        settled = (check for check in report.checks if check.reason != NOT_RUN)
         self._results.update({_key(check): check for check in settled if check.component not in self.left_out})
 
     def crash(self, fault: str | None, message: str, trace: str) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from multiprocessing.connection import wait
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -64,7 +64,7 @@ class Supervisor:
 
     def run(
         self, jobs: Iterable[Job], workers: int = 1, on_result: Listener | None = None
-    ) -> Iterator[tuple[int, Report]]:
+    ) -> Generator[tuple[int, Report], None, None]:
         waiting = deque(_Run(index, job, on_result) for index, job in enumerate(jobs))
         active: dict[_Run, Process] = {}
         try:

@@ -1,0 +1,68 @@
+"""The `headcheck` command.
+
+Each command is a module here, with `add_arguments(parser)` and `run(args) -> int`, and a row in COMMANDS. Only the
+module of the command in use is imported. For wrong usage, raise UsageError: it is printed, and the status is 2.
+"""
+
+from __future__ import annotations
+
+import argparse
+import importlib
+import io
+import os
+import sys
+from collections.abc import Sequence
+
+COMMANDS = {
+    "check": "check implementations, and say what to fix first",
+    "explain": "say what a fault is, why it matters and how to fix it",
+}
+
+
+class UsageError(Exception):
+    """The command cannot run as asked. The message names the cause and the next step."""
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if argv is None else argv)
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    try:
+        args = _parser(words[0] if words else "").parse_args(words or ["--help"])
+        return args.run(args)
+    except UsageError as error:
+        print(f"headcheck {words[0]}: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        print("\nStopped.", file=sys.stderr)
+        return 130
+    except BrokenPipeError:  # as in `headcheck check -v gpt.py | head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+
+
+def positive(text: str) -> int:
+    """An argparse type: a whole number, 1 or more."""
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"expected a whole number, 1 or more, not {text!r}")
+    return int(text)
+
+
+def _parser(chosen: str) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="headcheck", description="Checks a hand-written transformer.")
+    parser.add_argument("--version", action="version", version=_version() if chosen == "--version" else "")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for name, summary in COMMANDS.items():
+        command = commands.add_parser(name, help=summary, description=summary[0].upper() + summary[1:] + ".")
+        if name == chosen:
+            module = importlib.import_module(f"headcheck.cli.{name}")
+            module.add_arguments(command)
+            command.set_defaults(run=module.run)
+    return parser
+
+
+def _version() -> str:
+    from importlib.metadata import version
+
+    return f"headcheck {version('headcheck')}"

@@ -1,0 +1,163 @@
+"""Turn invariants into tests, and run them."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import os
+from collections.abc import Generator, Iterator
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+from headcheck import folders
+from headcheck.plugin.options import Settings
+from headcheck.reports import serial, terminal, words
+from headcheck.results import CheckResult, Finding, Report
+from headcheck.running import mishaps
+
+if TYPE_CHECKING:
+    from headcheck.checking import Check, Examination
+    from headcheck.suite import Invariant
+
+
+class Implementation:
+    """One path under examination in this process. Should headcheck itself raise, the check comes out unchecked."""
+
+    def __init__(self, path: str, settings: Settings) -> None:
+        from headcheck.checking import Examination
+
+        self.path, self.label = path, settings.label(path)
+        self._sent: str | None = None
+        self._trouble = ""
+        self._examination: Examination | None = None
+        options = settings.options(path)
+        try:
+            self._examination = Examination(path, options)
+        except Exception as error:
+            self._trouble = mishaps.describe(error)
+
+    @property
+    def checks(self) -> list[Check]:
+        """All but the first, which says whether the file loads."""
+        return self._examination.checks[1:] if self._examination else []
+
+    def run(self, check: Check | None) -> tuple[CheckResult, list[Finding]]:
+        """Run a check, or with None the first."""
+        if self._examination is None:
+            return mishaps.unexamined(self.path, self._trouble).checks[0], []
+        check = check or self._examination.checks[0]
+        try:
+            return self._examination.run(check), self._examination.findings_for(check)
+        except Exception as error:
+            return CheckResult(check.id, check.component, "unchecked", reason=mishaps.describe(error)), []
+
+    def news(self) -> str | None:
+        """The report so far as JSON, unless it has the same findings and components as when last asked."""
+        report = self._report()
+        state = repr((report.findings, report.components))
+        if state == self._sent:
+            return None
+        self._sent = state
+        return json.dumps(serial.to_data(report))
+
+    def _report(self) -> Report:
+        if self._examination is None:
+            return mishaps.unexamined(self.path, self._trouble)
+        self.run(None)  # whichever tests were selected, a file that does not load is reported
+        return self._examination.report()
+
+
+class CheckFailed(Exception):
+    """Carries the text that a learner reads in place of a traceback."""
+
+
+class CheckItem(pytest.Item):
+    """One check of one component of one implementation."""
+
+    def __init__(self, *, implementation: Implementation, check: Check | None, rank: tuple[int, int], **rest: Any):
+        super().__init__(**rest)
+        self.implementation, self.check, self.rank = implementation, check, rank
+        self.parcel: dict[str, Any] | None = None
+
+    def runtest(self) -> None:
+        result, findings = self.implementation.run(self.check)
+        self.parcel = {
+            "path": self.implementation.path,
+            "process": os.environ.get("PYTEST_XDIST_WORKER", ""),
+            "result": json.dumps(dataclasses.asdict(result)),
+            "report": self.implementation.news(),
+        }
+        reason = words.clean(result.reason)
+        if result.outcome == "failed":
+            raise CheckFailed("\n\n".join(terminal.describe(finding) for finding in findings) or reason)
+        if result.outcome == "unchecked":
+            raise CheckFailed(f"unchecked: {reason}")
+        if result.outcome != "passed":
+            pytest.skip(f"blocked: {reason}" if result.outcome == "blocked" else reason)
+
+    def repr_failure(self, excinfo: pytest.ExceptionInfo[BaseException], style: Any = None) -> str:
+        return str(excinfo.value) if isinstance(excinfo.value, CheckFailed) else mishaps.describe(excinfo.value)
+
+    def reportinfo(self) -> tuple[Path, int, str]:
+        return self.path, 0, self.name
+
+
+class Collector:
+    """The hooks of the process that collects and runs."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+
+    @cached_property
+    def implementations(self) -> list[Implementation]:
+        return [Implementation(path, self.settings) for path in self.settings.paths]
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_pycollect_makeitem(self, collector: pytest.Collector, name: str, obj: object) -> list[CheckItem] | None:
+        if not name.startswith("test_") or not collector.path.resolve().is_relative_to(folders.PROPERTIES):
+            return None
+        from headcheck.suite import Invariant
+
+        return list(self._items(collector, obj)) if isinstance(obj, Invariant) else None
+
+    def _items(self, module: pytest.Collector, invariant: Invariant) -> Iterator[CheckItem]:
+        from headcheck.suite import catalogue
+
+        opens = (invariant.name, invariant.kinds) == next((i.name, i.kinds) for i in catalogue() if "gpt" in i.kinds)
+        for order, implementation in enumerate(self.implementations):
+            wanted: list[tuple[int, Check | None]] = [(0, None)] if opens else []
+            wanted += [
+                (position, check)
+                for position, check in enumerate(implementation.checks, 1)
+                if check.invariant.name == invariant.name and check.kind in invariant.kinds
+            ]
+            for position, check in wanted:
+                label = words.clean(implementation.label)
+                name = f"{invariant.name}[{label}-{check.component}]" if check else f"test_loads[{label}]"
+                item = CheckItem.from_parent(
+                    module, name=name, implementation=implementation, check=check, rank=(order, position)
+                )
+                for mark in (check.kind, *invariant.marks) if check else ("file",):
+                    item.add_marker(mark)
+                yield item
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> Generator[None, None, None]:
+        """One implementation at a time, small parts first. Other tests keep their order.
+
+        An implementation with nothing to check but its loading is never deselected, or -k could make it look fine.
+        """
+        items.sort(key=lambda item: item.rank if isinstance(item, CheckItem) else (-1, 0))
+        bare = [item for item in items if isinstance(item, CheckItem) and not item.implementation.checks]
+        yield
+        items[:0] = [item for item in bare if item not in items]
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_makereport(self, item: pytest.Item) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        report = yield
+        if isinstance(item, CheckItem) and report.when == "call":
+            report.headcheck = item.parcel  # type: ignore[attr-defined]
+        return report
