@@ -114,7 +114,8 @@ class Settings:
             f"--device={request.device}": request.device != "cpu",
             f"--hypothesis-seed={request.seed}": request.seed is not None,
         }
-        test = [self.config.cwd_relative_nodeid(node_id)] if node_id else []
+        file, _, name = (node_id or "").partition("::")
+        test = [f"{self._short(self.config.rootpath / file)}::{name}"] if node_id else []
         return ["pytest", *test, *(word for word, wanted in words.items() if wanted)]
 
     def label(self, path: str) -> str:

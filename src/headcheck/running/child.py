@@ -34,6 +34,7 @@ from headcheck.running.mishaps import describe
 
 if TYPE_CHECKING:
     from headcheck.checking import Examination, Options
+    from headcheck.loading import Program
 
 _exit = os._exit
 
@@ -91,6 +92,13 @@ def _outlive_nobody(parent: multiprocessing.process.BaseProcess) -> None:
     _exit(1)
 
 
+def _starts(program: Program, filename: str) -> list[tuple[int, object]]:
+    """The line at which a compiled file, or each cell in it, starts, and the place that this is to the learner."""
+    last = max((node.end_lineno or 1 for node in program.trees[filename].body), default=1)
+    places = ((line, program.place(filename, line)) for line in range(1, last + 1))
+    return [(line, dataclasses.asdict(place)) for line, place in places if place.line == 1]
+
+
 class _Session:
     def __init__(self, channel: socket.socket, log: TextIO) -> None:
         self.channel, self.log = channel, log
@@ -130,8 +138,7 @@ class _Session:
 
         self._wind_alarm()
         program = load(job.path)
-        files = {name: dataclasses.asdict(program.place(name, 1)) for name in program.trees}
-        self._send("files", files=files, sources=program.sources)
+        self._send("files", files={name: _starts(program, name) for name in program.trees}, sources=program.sources)
         examination = Examination(program, options)
         self._send_report("report", job, examination)
         checks = [check for check in examination.checks if check.component not in job.left_out]

@@ -12,6 +12,8 @@ from headcheck.results import CheckResult, Place, Report
 
 LOADS = "file.loads"
 
+Files = dict[str, list[tuple[int, Place]]]  # by co_filename: where the file, or each of its cells, starts
+
 _FRAME = re.compile(r'^  File "(.*)", line (\d{1,9}) in ', re.MULTILINE)  # as faulthandler writes one
 
 
@@ -48,14 +50,15 @@ def hang_message(seconds: float) -> str:
     return f"This code was still running after {seconds:g} seconds and was stopped. Look for a loop that never ends."
 
 
-def place_in(trace: str, files: dict[str, Place], path: Path) -> Place | None:
-    """The innermost line of the learner's in a faulthandler dump. `files` gives line 1 of each of their files."""
-    known = {_as_dumped(name): place for name, place in files.items()}
-    if not known and path.suffix == ".py":  # it crashed while loading
-        known = {_as_dumped(name): Place(path.name, 1) for name in (str(path), str(path.resolve()))}
+def place_in(trace: str, files: Files, path: Path) -> Place | None:
+    """The innermost line of the learner's in a faulthandler dump."""
+    if not files and path.suffix == ".py":  # it crashed while loading
+        files = {name: [(1, Place(path.name, 1))] for name in (str(path), str(path.resolve()))}
+    known = {_as_dumped(name): starts for name, starts in files.items()}
     for name, line in _FRAME.findall(trace):
-        if name in known:
-            return Place(known[name].file, int(line), known[name].cell)
+        for start, place in reversed(known.get(name, [])):
+            if start <= int(line):
+                return Place(place.file, int(line) - start + 1, place.cell)
     return None
 
 

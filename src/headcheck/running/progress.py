@@ -23,14 +23,14 @@ class Progress:
         self._latest = mishaps.unexamined(path, NOT_RUN)
         self._results: dict[Key, CheckResult] = {}
         self._kept: list[Finding] = []  # crashes, and what was found in the components that are now left out
-        self._files: dict[str, Place] = {}
+        self._files: mishaps.Files = {}
         self._sources: dict[str, str] = {}
 
     def take(self, event: dict[str, Any]) -> CheckResult | None:
         """Note an event, and give its result if that is news. Raises ValueError or KeyError if it is malformed."""
         kind = event["event"]
         if kind == "files":
-            self._files = serial.convert(event["files"], dict[str, Place])
+            self._files = serial.convert(event["files"], mishaps.Files)
             self._sources = serial.convert(event["sources"], dict[str, str])
         elif kind == "start":
             self.running = serial.convert([event["component"], event["id"]], Key)
