@@ -1,0 +1,28 @@
+"""Turns a file, notebook or folder into definitions, without doing the script's work.
+
+files, sources   which text belongs to the implementation, and its syntax tree
+steps, slicing   what each top-level statement binds and reads, and which of them the definitions need
+rewriting        the few changes made to a statement before it is compiled
+execution        runs the slice: `gate` stops real work and `lazy` puts off other packages
+program          what the rest of headcheck sees
+"""
+
+from .execution import Namespace
+from .files import implementations_in
+from .gate import UNKNOWN
+from .lazy import MissingImport
+from .problems import Problem
+from .program import Definition, Program, load, load_cells, setter_place
+
+__all__ = [
+    "UNKNOWN",
+    "Definition",
+    "MissingImport",
+    "Namespace",
+    "Problem",
+    "Program",
+    "implementations_in",
+    "load",
+    "load_cells",
+    "setter_place",
+]

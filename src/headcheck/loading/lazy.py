@@ -1,0 +1,112 @@
+"""Imports that wait until they are used, so that plotting and training packages cost nothing and may be missing."""
+
+from __future__ import annotations
+
+import builtins
+import importlib
+import operator
+import sys
+from collections.abc import Callable
+from importlib.util import find_spec
+from typing import Any
+
+from . import gate
+
+# Packages that pip knows by another name.
+PIP_NAMES = {
+    "PIL": "pillow",
+    "attr": "attrs",
+    "box": "python-box",
+    "bs4": "beautifulsoup4",
+    "cv2": "opencv-python",
+    "dotenv": "python-dotenv",
+    "hydra": "hydra-core",
+    "skimage": "scikit-image",
+    "sklearn": "scikit-learn",
+    "yaml": "pyyaml",
+}
+
+
+class MissingImport(ModuleNotFoundError):
+    """The learner's code really used a package, or a file of its own, that is not there."""
+
+    def __init__(self, module: str) -> None:
+        package = module.partition(".")[0]
+        if not package:
+            message = f"This code imports {module}, and that file is not there. Hand in the whole folder."
+        elif is_installed(package):
+            message = f"This code needs {module}, which the installed {package} lacks. Check the name and the version."
+        else:
+            message = (
+                f"This code needs {package}, which is not installed. If {package} is your own code, put it beside "
+                f"this file. Otherwise run: pip install {PIP_NAMES.get(package, package.replace('_', '-'))}"
+            )
+        super().__init__(message, name=module)
+
+
+def is_installed(package: str) -> bool:
+    return package in sys.modules or (bool(package) and find_spec(package) is not None)
+
+
+def import_now(module: str, attributes: tuple[str, ...] = ()) -> Any:
+    """Import a package that is not the learner's, and follow `attributes` through it and its submodules."""
+    if module.startswith("."):
+        raise MissingImport(module)
+    try:
+        found = importlib.import_module(module)
+        for name in attributes:
+            module = f"{module}.{name}"
+            found = getattr(found, name) if hasattr(found, name) else importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        raise MissingImport(error.name or module) from None
+    return found
+
+
+class Lazy:
+    """Stands for a module, or something in one, and imports it at the first real use."""
+
+    def __init__(self, module: str, attributes: tuple[str, ...] = ()) -> None:
+        self.__module, self.__attributes = module, attributes
+
+    def _resolve(self) -> Any:
+        if "_target" not in vars(self):
+            gate.before_import(self.__module)
+            self._target = import_now(self.__module, self.__attributes)
+        return self._target
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):  # asked by copy, inspect and the like, which must not set off an import
+            raise AttributeError(name)
+        child = Lazy(self.__module, (*self.__attributes, name))
+        if gate.is_closed():
+            return child
+        value = vars(self)[name] = child._resolve()
+        return value
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        gate.before_import(self.__module)
+        return self._resolve()(*args, **kwargs)
+
+    def __mro_entries__(self, bases: tuple[object, ...]) -> tuple[type]:
+        return (self._resolve(),)
+
+    def __instancecheck__(self, value: object) -> bool:
+        # Nothing can be an instance of a class from a package that was never imported.
+        return self.__module.partition(".")[0] in sys.modules and isinstance(value, self._resolve())
+
+    def __repr__(self) -> str:
+        return f"<{'.'.join((self.__module, *self.__attributes))}, imported when used>"
+
+
+def _forward(function: Callable[..., Any], reflected: bool = False) -> Callable[..., Any]:
+    def method(self: Lazy, *others: object) -> Any:
+        return function(*others, self._resolve()) if reflected else function(self._resolve(), *others)
+
+    return method
+
+
+for _name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul"):
+    setattr(Lazy, f"__{_name}__", _forward(getattr(operator, _name)))
+    setattr(Lazy, f"__r{_name}__", _forward(getattr(operator, _name), reflected=True))
+for _name in ("getitem", "index", "neg", "lt", "le", "gt", "ge", "int", "float", "len", "iter"):
+    setattr(Lazy, f"__{_name}__", _forward(getattr(operator, _name, None) or getattr(builtins, _name)))

@@ -1,0 +1,21 @@
+"""What can go wrong in loading."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+from headcheck.results import Place
+
+
+@dataclass(frozen=True)
+class Problem:
+    """Why an implementation, or one definition in it, could not be loaded. The message ends with the next step."""
+
+    kind: Literal["syntax", "raised", "missing-import", "refused"]
+    message: str
+    place: Place | None = None
+
+
+class Refused(Exception):
+    """The input is not something that can be read, or is past a limit."""

@@ -1,0 +1,94 @@
+"""One module's globals during one run, with what is known about the names that are missing from them."""
+
+from __future__ import annotations
+
+import itertools
+import re
+import sys
+from collections.abc import Callable
+from types import CodeType, ModuleType
+from typing import Any
+
+from .gate import UNKNOWN, Gate, Work
+from .plan import Plan
+from .problems import Problem
+from .steps import Module, Step
+
+_NEEDS_MORE = re.compile(r"UNKNOWN|\bUnknown\b(?! \w)|(?i:\b(cuda|mps|nvidia)\b)")  # than this machine or this run has
+_serial = itertools.count()
+
+
+class Scope:
+    def __init__(self, module: Module, plan: Plan) -> None:
+        self.module, self._plan = module, plan
+        self.object = ModuleType(f"learner_{next(_serial)}")
+        self.globals: dict[str, Any] = vars(self.object)
+        self.globals["__file__"] = str(module.source.path)
+        self.unknown: set[str] = set()
+        self.failed: dict[str, Problem] = {}
+        self.defined: dict[str, tuple[Step, object]] = {}
+        self.finished = False
+        self.step: Step | None = None  # the one being run
+        self.why = ""  # its last value is not known
+
+    def bind(self, name: str, value: object) -> None:
+        self.failed.pop(name, None)
+        if value is UNKNOWN:
+            self.globals.pop(name, None)
+            self.unknown.add(name)
+        else:
+            self.globals[name] = value
+            self.unknown.discard(name)
+
+    def fail(self, name: str, problem: Problem) -> None:
+        self.globals.pop(name, None)
+        self.unknown.discard(name)
+        self.failed[name] = problem
+
+    def value(self, index: int) -> object:
+        """Evaluate a lifted expression for the module or class body that asks, or give UNKNOWN."""
+        code, names = self._plan.expressions[index], sys._getframe(1).f_locals
+        try:
+            if "argv" in code.co_names:
+                raise Work("reads the command line")
+            return self.gated(code, names)
+        except (Work, Exception) as error:
+            if not self.excuses(error):
+                raise
+            return UNKNOWN
+
+    def gated(self, code: CodeType, names: Any = None) -> object:
+        gate = Gate(self._plan.files, self._plan.catches_all, tensors=self.step in self._plan.vital)
+        return gate.run(lambda: eval(code, self.globals, names))
+
+    def excuses(self, error: BaseException) -> bool:
+        """Whether an error comes from what loading left out, and so is no mistake of the learner's."""
+        reads = [self.globals.get(chain[0]) for chain in self.step.reads] if self.step else []
+        if isinstance(error, Work):
+            self.why = str(error)
+        elif isinstance(error, NameError):
+            if error.name not in self.unknown and "*" not in self.unknown:
+                return False
+            self.why = f"depends on {error.name}"
+        elif isinstance(error, Exception) and (self.why or _NEEDS_MORE.search(str(error)) or any(map(is_empty, reads))):
+            self.why = self.why or "depends on something that was left out"
+        else:
+            return False
+        return True
+
+    def fallback(self, find: Callable[[str], object]) -> None:
+        """Answer for names that are not globals, as when the module is a package and the name is a submodule."""
+
+        def missing(name: str) -> object:
+            if name in self.module.children:
+                return find(name)
+            if name in self.unknown:
+                raise AttributeError(f"{name} is UNKNOWN without running {self.module.source.name}", name=name)
+            raise AttributeError(f"{self.module.source.name} does not define {name}", name=name)
+
+        self.globals["__getattr__"] = missing
+
+
+def is_empty(value: object) -> bool:
+    """An empty list or dict at the top level is most likely one that the script would have filled."""
+    return isinstance(value, list | dict | set) and not value
