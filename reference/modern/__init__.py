@@ -1,0 +1,1 @@
+"""Designs beyond the tiny GPT. Each file builds on the basic parts one folder up."""
