@@ -7,7 +7,7 @@ import builtins
 import sys
 import traceback
 from collections.abc import Callable, Container
-from contextlib import nullcontext, suppress
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from types import ModuleType
 
@@ -30,6 +30,7 @@ class Namespace:
 
     globals: list[dict[str, object]] = field(default_factory=list)  # one for each module
     objects: dict[str, object] = field(default_factory=dict)  # by Definition.key
+    unknown: set[str] = field(default_factory=set)  # globals left unbound: a NameError for one is not the learner's
 
     def get(self, key: str) -> object | None:
         return self.objects.get(key)
@@ -60,22 +61,24 @@ class Run:
     def namespace(self) -> Namespace:
         scopes = [self.scopes[module] for module in self._plan.modules]
         objects = {key_of(s.module, name): value for s in scopes for name, (_, value) in s.defined.items()}
-        return Namespace([scope.globals for scope in scopes], objects)
+        return Namespace([scope.globals for scope in scopes], objects, {name for s in scopes for name in s.unknown})
 
     def _import(self, module: Module) -> ModuleType:
         if module in self.scopes:
             return self.scopes[module].object
         scope = self.scopes[module] = Scope(module, self._plan)
         own = {"__import__": imports.importer(module, self._import), "__value__": scope.value, "__unknown__": _unknown}
-        scope.globals["__builtins__"] = {**vars(builtins), **own, "input": lambda *prompt: builtins.input(*prompt)}
+        scope.globals["__builtins__"] = {**vars(builtins), **own, "exit": sys.exit, "quit": sys.exit}
         scope.fallback(lambda name: self._import(module.children[name]))
-        scope.unknown.update(self._plan.set_by_functions[module], ("get_ipython", "display", "exit", "quit"))
+        scope.unknown.update(("get_ipython", "display"))
+        set_later = self._plan.set_by_functions[module]
+        self._give_up(scope, [name for name in set_later if all(name not in step.binds for step in module.all_steps)])
         sys.modules[name := scope.object.__name__] = scope.object  # dataclasses look for it while they are made
         try:
             self._block(scope, module.steps)
         finally:
             del sys.modules[name]
-        self._give_up(scope, [name for name in self._plan.set_by_functions[module] if scope.globals.get(name) is None])
+        self._give_up(scope, [name for name in set_later if scope.globals.get(name, UNKNOWN) is None])
         scope.finished = True
         return scope.object
 
@@ -201,11 +204,8 @@ class Run:
         if link.module in scope.module.siblings:
             self._bind_own(scope, link)
         elif link.name == "*":
-            try:
-                with imports_barred():
-                    scope.globals.update(imports.foreign_star(link))
-            except (ImportError, Work):
-                scope.unknown.add("*")
+            wanted = self._plan.unexplained(scope.module) - scope.globals.keys()
+            scope.globals.update(imports.foreign_star(link, wanted))
         else:
             value = imports.foreign(link, self._plan.mentioned)
             if not (isinstance(value, Lazy) and link.name in scope.defined):  # such as a file that %%writefile makes
@@ -228,15 +228,14 @@ class Run:
             scope.bind(link.name, getattr(found, link.attribute))
         elif not other.finished:
             self._circular.append((scope, link))
-        elif other.unknown & {link.attribute, "*"}:
+        elif link.attribute in other.unknown:
             scope.bind(link.name, UNKNOWN)
         else:
             message = f"{module.source.name} does not define {link.attribute}. Check the name, and save that file."
             line = next(step.node.lineno for step in scope.module.all_steps if link in step.links)
             own = Problem("raised", message, scope.module.source.place(line))
             scope.fail(link.name, next(iter(module.source.problems), own))
-        with suppress(KeyError):
-            del scope.defined[link.name]
+        scope.defined.pop(link.name, None)
 
     def _problem(self, step: Step, error: BaseException) -> Problem:
         place = step.module.source.place(step.node.lineno)
@@ -244,7 +243,7 @@ class Run:
             if line and frame.f_code.co_filename in self._plan.files:
                 place = self._plan.files[frame.f_code.co_filename].place(line)
         if isinstance(error, MissingImport):
-            return Problem("missing-import", str(error), place)
+            return Problem("missing-import", str(error), place, error.name or "")
         if isinstance(error, Timeout):
             return Problem(
                 "raised", f"This line was still running after {self._seconds:g} s. Look for an endless loop.", place

@@ -95,7 +95,7 @@ def module_at(stem: Path) -> Path | None:
 
 
 def find_module(importer: Path, name: str, level: int, roots: list[Path]) -> Path | None:
-    """The learner's own module that `importer` means by `name`, after `level` leading dots. None if it is not theirs."""
+    """The learner's own module that `importer` means by `name`, after `level` leading dots, if there is one."""
     parts = name.split(".") if name else []
     if level:
         return module_at(importer.parents[min(level, len(importer.parents)) - 1].joinpath(*parts))

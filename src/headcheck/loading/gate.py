@@ -6,6 +6,7 @@ reports each call before it starts, and a call that leaves the learner's code fo
 
 from __future__ import annotations
 
+import math
 import re
 import sys
 from collections.abc import Callable, Container, Iterator
@@ -14,15 +15,18 @@ from types import FrameType, ModuleType
 from typing import Any
 
 import torch
+from torch.overrides import TorchFunctionMode
 
 MAX_CALLS = 20_000  # for one expression: enough to fill a table of positions, too few to train
+MAX_ELEMENTS = 20_000_000  # in one tensor: a mask for 4,096 tokens fits
 
 # What the learner's code may call, by dotted name. The first row that matches decides; no match means no.
 _PLAIN, _TENSORS, _NEVER = "plain", "tensors", "never"
 _CALLS = (
     (r"builtins\.(open|input|exec|eval|compile|breakpoint)$", _NEVER),
     (r"(builtins|math|_?operator|_?functools|itertools|_?collections|copy|dataclasses|enum|_?abc|re)\.", _PLAIN),
-    (r"(typing|typing_extensions|types|string|_?random|_?warnings|json|headcheck|namedtuple_\w+)\.", _PLAIN),
+    (r"(typing|typing_extensions|types|string|_?random|_?warnings|json|namedtuple_\w+)\.", _PLAIN),
+    (r"headcheck\.(loading\.|guard\.write$)|sys\.exit$|contextlib\.|threading\.RLock$", _PLAIN),
     (r"argparse\.(__init__|__repr__)$|logging\.getLogger$|importlib\.util\.find_spec$", _PLAIN),
     (r"torch\..*(is_available|is_built|is_bf16_supported|device_count|get_default_\w+)$", _PLAIN),
     (r"torch\.(torch_version\.|__getattr__$)|numpy\.__getattr__$", _PLAIN),
@@ -34,6 +38,9 @@ _CALLS = (
 LIGHT_PACKAGES = frozenset(
     {"addict", "attr", "attrs", "box", "easydict", "einops", "ml_collections", "munch", "packaging", "pydantic", "yacs"}
 )
+_TELLTALES = {"open": "opens a file", "argv": "reads the command line"}  # names that need no call to be used
+_FACTORIES = (torch.empty, torch.full, torch.ones, torch.rand, torch.randint, torch.randn, torch.zeros)
+_DECORATORS = ("contextlib", "torch.utils._contextlib", "typing_extensions")
 _MAKES_WEIGHTS = torch.nn.Parameter.__new__.__code__
 
 
@@ -82,7 +89,7 @@ class Gate:
 
     def run(self, evaluate: Callable[[], object]) -> object:
         previous = sys.getprofile()
-        with imports_barred():
+        with imports_barred(), _SmallTensors():
             sys.setprofile(self._see)
             try:
                 return evaluate()
@@ -97,11 +104,13 @@ class Gate:
                 raise Work("builds a model")
             if frame.f_code.co_filename in self._files:
                 self._enter_own(frame)
-            elif frame.f_back and frame.f_back.f_code.co_filename in self._files:
+            elif _caller(frame) in self._files:
                 self._allow(_name_of_frame(frame))
 
     def _enter_own(self, frame: FrameType) -> None:
         code = frame.f_code
+        for name in _TELLTALES.keys() & code.co_names:
+            raise Work(_TELLTALES[name])
         if code.co_name == "__init__" and code.co_argcount:
             kind = type(frame.f_locals[code.co_varnames[0]])
             if hasattr(kind, "forward") or any("__call__" in vars(base) for base in kind.__mro__):
@@ -122,6 +131,23 @@ class Gate:
         self._calls += 1
         if self._calls > MAX_CALLS:
             raise Work("is a long computation")
+
+
+class _SmallTensors(TorchFunctionMode):
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func in _FACTORIES:
+            shape = next((arg for arg in (*args, (kwargs or {}).get("size")) if isinstance(arg, tuple | list)), args)
+            if math.prod(size for size in shape if isinstance(size, int)) > MAX_ELEMENTS:
+                raise Work("makes a very large tensor")
+        return func(*args, **(kwargs or {}))
+
+
+def _caller(frame: FrameType) -> str:
+    """The file that called a frame, looking through decorators."""
+    caller = frame.f_back
+    while caller and caller.f_globals.get("__name__") in _DECORATORS:
+        caller = caller.f_back
+    return caller.f_code.co_filename if caller else ""
 
 
 def _name_of_builtin(function: Any) -> str:

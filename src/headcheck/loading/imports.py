@@ -28,11 +28,14 @@ def foreign(link: Link, mentioned: Container[str]) -> object:
     return Lazy(link.bound_module, attributes)
 
 
-def foreign_star(link: Link) -> dict[str, object]:
-    """The names that `from package import *` binds. They cannot be known without importing it."""
-    if link.module.partition(".")[0] not in NEVER_LOCAL:
-        gate.before_import(link.module)
-    return public_names(vars(import_now(link.module)), lambda name: import_now(link.module, (name,)))
+def foreign_star(link: Link, wanted: set[str]) -> dict[str, object]:
+    """The names that `from package import *` binds. `wanted` holds those that parts use and nothing else binds."""
+    if not wanted and link.module.partition(".")[0] not in NEVER_LOCAL:
+        return {}
+    try:
+        return public_names(vars(import_now(link.module)), lambda name: import_now(link.module, (name,)))
+    except ImportError:
+        return {name: Lazy(link.module, (name,)) for name in wanted}
 
 
 def public_names(names: dict[str, Any], get: Callable[[str], object]) -> dict[str, object]:

@@ -45,7 +45,7 @@ class MissingImport(ModuleNotFoundError):
 
 
 def is_installed(package: str) -> bool:
-    return package in sys.modules or (bool(package) and find_spec(package) is not None)
+    return bool(package) and (sys.modules.get(package) or find_spec(package)) is not None
 
 
 def import_now(module: str, attributes: tuple[str, ...] = ()) -> Any:
@@ -75,7 +75,9 @@ class Lazy:
         return self._target
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("_"):  # asked by copy, inspect and the like, which must not set off an import
+        if (
+            name.startswith("_") and name != "__version__"
+        ):  # asked by copy, inspect and the like, which must not set off an import
             raise AttributeError(name)
         child = Lazy(self.__module, (*self.__attributes, name))
         if gate.is_closed():

@@ -29,10 +29,7 @@ class Gathering:
                 f"With what it imports, {self._handed_in.name} is past the limit of {files.MAX_FILES} files or "
                 f"{files.MAX_CODE:,} characters of code. Copy the model's own files into a folder, and check that."
             )
-        try:
-            self._modules[source.path] = Module(source, primary)
-        except RecursionError:
-            raise Refused(f"An expression in {source.name} is nested too deeply to read. Split it up.") from None
+        self._modules[source.path] = Module(source, primary)
         self._waiting.append(self._modules[source.path])
 
     def finish(self) -> list[Module]:

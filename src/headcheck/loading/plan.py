@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import builtins
 from types import CodeType
 
 from .problems import Problem
@@ -31,6 +32,11 @@ class Plan:
     def code(self, step: Step) -> CodeType:
         step.code = step.code or compile_step(step, self.expressions)
         return step.code
+
+    def unexplained(self, module: Module) -> set[str]:
+        """The names that a module's parts use and none of its statements binds: they may come from a `*` import."""
+        read = {chain[0] for step in module.all_steps if step in self.vital for chain in step.reads}
+        return read - {name for step in module.all_steps for name in step.binds} - vars(builtins).keys()
 
     def _study(self, step: Step) -> None:
         module, nodes = step.module, list(ast.walk(step.node))

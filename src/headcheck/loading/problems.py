@@ -15,6 +15,7 @@ class Problem:
     kind: Literal["syntax", "raised", "missing-import", "refused"]
     message: str
     place: Place | None = None
+    module: str = ""  # the one that is missing
 
 
 class Refused(Exception):

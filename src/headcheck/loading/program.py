@@ -19,7 +19,7 @@ from .plan import Plan
 from .problems import Problem, Refused
 from .scope import Scope
 from .sources import notebook_source
-from .steps import DefinitionNode, ImportNode, Module, Step
+from .steps import DefinitionNode, Module, Step
 
 SECONDS = 5.0  # for one top-level statement
 
@@ -85,8 +85,7 @@ class Program:
                 yield from module.source.problems
                 yield from filter(None, [skipped.dead_end(module, vital)])
             for step in steps:
-                if not isinstance(step.node, ImportNode) or self._plan.mentioned & run.scopes[module].failed.keys():
-                    yield from (problem for problem in _failures(run, step) if problem.kind != "missing-import")
+                yield from (problem for problem in self._failures(run, step) if problem.kind != "missing-import")
 
     def _definitions(self, run: Run, scope: Scope) -> Iterator[Definition]:
         module = scope.module
@@ -106,16 +105,18 @@ class Program:
         """A definition that uses a broken one cannot be judged either."""
         if not self.problems or step not in self._plan.vital:
             return None
-        found = {problem for needed in self._plan.dependencies.needed_by([step]) for problem in _failures(run, needed)}
+        found = {
+            problem for needed in self._plan.dependencies.needed_by([step]) for problem in self._failures(run, needed)
+        }
         return next((problem for problem in self.problems if problem in found), None)
 
-
-def _failures(run: Run, step: Step) -> list[Problem]:
-    """A step's problems, unless a later step bound the same names and did better."""
-    failed = run.scopes[step.module].failed
-    if step.binds:
-        return [failed[name] for name in step.binds if name in failed]
-    return [run.errors[step]] if step in run.errors and not step.module.source.cells else []
+    def _failures(self, run: Run, step: Step) -> list[Problem]:
+        """A step's problems, unless nothing uses the names that it binds or a later step bound them better."""
+        failed = run.scopes[step.module].failed
+        if isinstance(step.node, DefinitionNode) or (step.binds and not step.changes):
+            used = step.binds if isinstance(step.node, DefinitionNode) else self._plan.mentioned
+            return [failed[name] for name in step.binds if name in failed and name in used]
+        return [run.errors[step]] if step in run.errors and not step.module.source.cells else []
 
 
 def _stands_alone(node: DefinitionNode) -> bool:
@@ -133,8 +134,8 @@ def load(path: str | Path, seconds: float = SECONDS) -> Program:
         for entry in entries:
             gathering.add(gathering.read(Path(os.path.abspath(entry))), primary=True)
         return Program(gathering.finish(), seconds)
-    except Refused as refusal:
-        return _refused(refusal)
+    except (Refused, RecursionError) as error:
+        return _refused(error)
 
 
 def load_cells(cells: list[str], name: str, seconds: float = SECONDS) -> Program:
@@ -144,13 +145,14 @@ def load_cells(cells: list[str], name: str, seconds: float = SECONDS) -> Program
         gathering = Gathering(path)
         gathering.add(notebook_source(path, name, cells), primary=True)
         return Program(gathering.finish(), seconds)
-    except Refused as refusal:
-        return _refused(refusal)
+    except (Refused, RecursionError) as error:
+        return _refused(error)
 
 
-def _refused(refusal: Refused) -> Program:
+def _refused(error: Exception) -> Program:
+    message = str(error) if isinstance(error, Refused) else "An expression is nested too deeply to read. Split it up."
     program = Program([])
-    program.problems.append(Problem("refused", str(refusal)))
+    program.problems.append(Problem("refused", message))
     return program
 
 

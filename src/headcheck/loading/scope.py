@@ -10,11 +10,14 @@ from types import CodeType, ModuleType
 from typing import Any
 
 from .gate import UNKNOWN, Gate, Work
+from .lazy import Lazy
 from .plan import Plan
 from .problems import Problem
 from .steps import Module, Step
 
-_NEEDS_MORE = re.compile(r"UNKNOWN|\bUnknown\b(?! \w)|(?i:\b(cuda|mps|nvidia)\b)")  # than this machine or this run has
+_NEEDS_MORE = re.compile(
+    r"UNKNOWN|'Lazy'|\bUnknown\b(?! \w)|(?i:\b(cuda|mps|nvidia)\b)"
+)  # than this machine or this run has
 _serial = itertools.count()
 
 
@@ -44,13 +47,13 @@ class Scope:
         self.globals.pop(name, None)
         self.unknown.discard(name)
         self.failed[name] = problem
+        if problem.module:  # so that whatever uses it is told of the package, and not of a missing name
+            self.globals[name] = Lazy(problem.module)
 
     def value(self, index: int) -> object:
         """Evaluate a lifted expression for the module or class body that asks, or give UNKNOWN."""
         code, names = self._plan.expressions[index], sys._getframe(1).f_locals
         try:
-            if "argv" in code.co_names:
-                raise Work("reads the command line")
             return self.gated(code, names)
         except (Work, Exception) as error:
             if not self.excuses(error):
@@ -67,9 +70,11 @@ class Scope:
         if isinstance(error, Work):
             self.why = str(error)
         elif isinstance(error, NameError):
-            if error.name not in self.unknown and "*" not in self.unknown:
+            if error.name not in self.unknown:
                 return False
             self.why = f"depends on {error.name}"
+        elif isinstance(error, MemoryError):
+            self.why = "needs too much memory"
         elif isinstance(error, Exception) and (self.why or _NEEDS_MORE.search(str(error)) or any(map(is_empty, reads))):
             self.why = self.why or "depends on something that was left out"
         else:

@@ -27,6 +27,8 @@ def not_run(module: Module, kept: Container[Step], left_out: Mapping[Step, str])
     entries = list(module.source.passed_over)
     for step, reason in _reasons(module.steps, kept, left_out):
         text = lines[step.node.lineno - 1].strip()
+        if isinstance(step.node, ast.Pass) and "pass" in text:  # and not a magic that was blanked
+            continue
         name = text if len(text) <= _LONGEST_NAME else text[: _LONGEST_NAME - 3] + "..."
         entries.append(Ignored(name, reason, module.source.place(step.node.lineno)))
     return sorted(entries, key=lambda entry: (entry.place.cell or 0, entry.place.line) if entry.place else (0, 0))
@@ -47,14 +49,9 @@ def _reasons(steps: list[Step], kept: Container[Step], left_out: Mapping[Step, s
         elif is_main_guard(node):
             yield step, "it is the script's main block"
         elif isinstance(node, ast.Pass):
-            if node.end_col_offset and not _is_written_pass(step):
-                yield step, "magics and shell commands are never run"
+            yield step, "magics and shell commands are never run"
         elif not isinstance(node, ImportNode) and not (isinstance(node, ast.Expr) and isinstance(value, ast.Constant)):
             yield step, "no class or function needs it"
-
-
-def _is_written_pass(step: Step) -> bool:
-    return "pass" in step.module.source.text.split("\n", step.node.lineno)[step.node.lineno - 1]
 
 
 def _ending(step: Step) -> str:

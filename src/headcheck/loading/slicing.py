@@ -106,7 +106,7 @@ def _companions(step: Step) -> list[Step]:
 
 
 def _providers(module: Module) -> dict[str, list[Step]]:
-    """For each global, the steps that bind or alter it. The main block counts only for names that nothing else binds."""
+    """For each global, the steps that bind or alter it. The main block counts only for names bound nowhere else."""
     providers = defaultdict(list)
     settled = {name for step in module.all_steps if not _under_main(step) for name in step.binds}
     foreign = {name for name, link in module.imports.items() if link.bound_module not in module.siblings}

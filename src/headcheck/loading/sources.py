@@ -83,26 +83,29 @@ def notebook_source(path: Path, name: str, cells: list[str]) -> Source:
     if sum(map(len, cells)) > MAX_CODE:
         raise Refused(f"{name} holds more than {MAX_CODE:,} characters of code. Move the data into another file.")
     source, texts, line = Source(path, name), [], 1
+    latest: dict[str, Problem | None] = {}  # for each name, what is wrong with the last cell that defines it
     for number, cell in enumerate(cells, start=1):
         if cell.strip():
             texts.append(re.sub(r"\r\n?", "\n", cell).removeprefix("\ufeff"))
             source.cells.append((line, number))
-            _add_cell(source, syntax.parse_cell(texts[-1]), line - 1)
+            latest |= _add_cell(source, syntax.parse_cell(texts[-1]), line - 1)
             line += texts[-1].count("\n") + 1
     source.text = "\n".join(texts)
-    latest = {node.name: node for node in source.tree.body if isinstance(node, ast.ClassDef | ast.FunctionDef)}
-    source.problems = [source.broken[node] for node in latest.values() if node in source.broken]
+    source.problems = list(dict.fromkeys(filter(None, latest.values())))
     return source
 
 
-def _add_cell(source: Source, parsed: syntax.Parsed, offset: int) -> None:
-    source.tree.body += [ast.increment_lineno(node, offset) for node in parsed.body]
+def _add_cell(source: Source, parsed: syntax.Parsed, offset: int) -> dict[str, Problem | None]:
     for error in parsed.errors:
         error.lineno = (error.lineno or 1) + offset
+    problem = _syntax_problem(source, parsed.errors[0]) if parsed.errors else None
+    definitions = [node for node in parsed.body if isinstance(node, ast.ClassDef | ast.FunctionDef)]
+    if problem and problem.place and not definitions:
+        source.passed_over.append(Ignored(f"cell {problem.place.cell}", "it is not Python", problem.place))
+        parsed.body = syntax.names_only(parsed.body)
+    source.tree.body += [ast.increment_lineno(node, offset) for node in parsed.body]
     source.broken |= {node: _syntax_problem(source, error) for node, error in parsed.broken.items()}
-    if parsed.errors and not parsed.broken:
-        place = source.place(parsed.errors[0].lineno or 1)
-        source.passed_over.append(Ignored(f"cell {place.cell}", "part of it is not Python", place))
+    return {node.name: source.broken.get(node, problem) for node in definitions}
 
 
 def _syntax_problem(source: Source, error: SyntaxError) -> Problem:

@@ -16,7 +16,7 @@ _PYTHON_CELL = re.compile(r"%%(time|timeit|capture|prun|(writefile|file)\s.*\.py
 _MOST_REPAIRS = 200
 _LONGEST_JOIN = 50
 
-UNKNOWN_CALL = "__unknown__()"  # stands for a value that only the shell, a magic or a broken line would give
+_UNKNOWN = "__unknown__"  # a call to it stands for a value that only the shell, a magic or a broken line would give
 
 
 @dataclass
@@ -52,6 +52,15 @@ def parse_cell(text: str) -> Parsed:
     return parse("\n".join(lines))
 
 
+def names_only(body: list[ast.stmt]) -> list[ast.stmt]:
+    """What is left of a cell that is passed over: its imports, and its variables without their values."""
+    for node in body:
+        if isinstance(node, ast.Assign):
+            call = ast.Call(ast.Name(_UNKNOWN, ast.Load()), [], [])
+            node.value = ast.fix_missing_locations(ast.copy_location(call, node.value))
+    return [node for node in body if isinstance(node, ast.Import | ast.ImportFrom | ast.Assign)]
+
+
 def _blank_magic(lines: list[str], index: int) -> bool:
     magic = _MAGIC.match(lines[index]) if index < len(lines) else None
     if not magic:
@@ -60,7 +69,7 @@ def _blank_magic(lines: list[str], index: int) -> bool:
         if not lines[index].endswith("\\"):
             break
         lines[index], lines[following] = lines[following], ""
-    lines[index] = magic[1] + (f"{magic[2]} {UNKNOWN_CALL}" if magic[2] else "pass")
+    lines[index] = magic[1] + (f"{magic[2]} {_UNKNOWN}()" if magic[2] else "pass")
     return True
 
 
@@ -111,7 +120,7 @@ def _add_stand_in(parsed: Parsed, lines: list[str], first: int, error: SyntaxErr
     for number, line in enumerate(lines, start=first):
         definition, assignment = _DEFINITION.match(line), _ASSIGNMENT.match(line)
         if definition or assignment:
-            text = f"{definition[0]}(): pass" if definition else f"{line.partition('=')[0]}= {UNKNOWN_CALL}"
+            text = f"{definition[0]}(): pass" if definition else f"{line.partition('=')[0]}= {_UNKNOWN}()"
             result = _attempt(text)
             if not isinstance(result, SyntaxError):
                 parsed.body.append(ast.increment_lineno(result[0], number))
