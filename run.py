@@ -20,6 +20,7 @@ PYTHON = VENV / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
 STAMP = VENV / "headcheck-installed.txt"  # written last, so an interrupted install leaves none
 
 TORCH = "torch==2.13.0"
+HAS_TORCH = "import torch.nn, importlib.metadata as m; m.version('torch')"  # pip writes the version last
 IMPORTS = "import torch.nn, numpy, hypothesis, pytest, headcheck"
 LINTERS = {
     "ruff check": ["-m", "ruff", "check"],
@@ -59,7 +60,7 @@ def create_environment() -> None:
 def fill_environment(dev: bool) -> None:
     if not works("-m", "pip", "--version") and python("-m", "ensurepip"):
         sys.exit("This Python came without pip. On Debian or Ubuntu, install python3-venv, then run this again.")
-    if not works("-c", "import torch.nn"):
+    if not works("-c", HAS_TORCH):
         # First and by itself, or the project's open range would fetch whichever PyTorch is newest.
         install("PyTorch (a large download, needed only once)", TORCH)
     install("headcheck", "--quiet", "--editable", ".[dev]" if dev else ".")
