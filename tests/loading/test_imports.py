@@ -89,6 +89,7 @@ LAYOUTS = {
         "p/__init__.py": "",
         "sizes.py": SIZES,
     },
+    "from the repository's top": {"a/m.py": PART.format("from b.s import N", "N"), "b/s.py": SIZES, "setup.py": ""},
     "re-exported": {
         "model.py": PART.format("from p import N", "N"),
         "p/__init__.py": "from .s import N",

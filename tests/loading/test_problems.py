@@ -17,6 +17,7 @@ RAISED = {
     "class body": ("class A(nn.Module):\n  raise ValueError('no')", 3, "ValueError: no"),
     "class body exits": ("class A(nn.Module):\n  exit()", 3, "ends the program"),
     "class body loops": ("class A(nn.Module):\n  while True: pass", 3, "endless loop"),
+    "forgotten import": ("class A(tnn.Module): pass\nclass B(tnn.Module): pass", 2, "tnn"),
     "misspelt base": ("class A(nn.module):\n  def forward(self): pass", 2, "module"),
 }
 

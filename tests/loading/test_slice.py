@@ -13,7 +13,7 @@ from headcheck.loading import UNKNOWN, setter_place
 HARMLESS = {
     "arithmetic": "import math\na = 3\nvalue = int(math.sqrt(a * 12))",
     "dict": "C = dict(a=1)\nC['a'] = 2\nC.update(b=3)\nvalue = C['a'] * C['b']",
-    "dataclass": "import dataclasses\n@dataclasses.dataclass\nclass C:\n  a: int = 1\nc = C(a=2)\nc.a *= 3\nvalue = c.a",
+    "dataclass": "from dataclasses import *\n@dataclass\nclass C:\n  a: int = 1\nc = C(a=2)\nc.a *= 3\nvalue = c.a",
     "namedtuple": "from collections import namedtuple\nC = namedtuple('C', 'a')\nvalue = C(6).a",
     "namespace": "import argparse, types\nvalue = argparse.Namespace(a=2).a * types.SimpleNamespace(a=3).a",
     "enum": "import enum\nclass K(enum.Enum):\n  A = enum.auto()\nvalue = K.A.value * 6",
@@ -36,6 +36,7 @@ HARMLESS = {
     "config with an unknown keyword": "t = open('x').read()\nC = dict(b=len(t), a=6)\nvalue = C['a']",
     "class with an unknown field": "class C:\n  t = open('x').read()\n  n = len(t) + 1\n  a = 6\nvalue = C.a",
     "module alias": "import sys\nme = sys.modules[__name__]\nsix = 6\nvalue = me.six",
+    "async method": "class C:\n  a = 6\n  async def f(self): yield await self.g()\nvalue = C.a",
     "inline text": "text = 'abcdefabc'\nvalue = len(sorted(set(text)))",
 }
 

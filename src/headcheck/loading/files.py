@@ -16,9 +16,10 @@ MAX_ENTRIES = 200_000  # files of any kind that are listed in search of them
 MAX_BYTES = {".py": 2_000_000, ".ipynb": 100_000_000}  # one file; most of a notebook is pictures
 MAX_CODE = 5_000_000  # characters of code in one implementation
 
-NEVER_LOCAL = frozenset({*sys.stdlib_module_names, "torch", "numpy"})
+NEVER_LOCAL = frozenset({*sys.stdlib_module_names, "torch", "numpy", "headcheck"})
 _NOT_SOURCE = (".*", "__pycache__", "__MACOSX", "site-packages", "node_modules", "*.egg-info", "wandb")
 _ENVIRONMENT_MARKS = ("pyvenv.cfg", "conda-meta")
+_PROJECT_MARKS = (".git", "pyproject.toml", "requirements.txt", "setup.py")
 _SCAFFOLDING = ("conftest.py", "setup.py", "test_*.py", "*_test.py")
 
 
@@ -119,4 +120,15 @@ def import_roots(file: Path, handed_in: Path, text: str) -> list[Path]:
     roots = [handed_in.parent]
     while (roots[-1] / "__init__.py").is_file() and roots[-1] != roots[-1].parent:
         roots.append(roots[-1].parent)
+    roots += _project_of(handed_in)
     return [*roots, file.parent.parent] if "sys.path." in text else roots
+
+
+def _project_of(file: Path) -> list[Path]:
+    """The top of the learner's repository, from which they run their code, if it is near."""
+    for folder in file.parents[:3]:
+        if folder.name == "implementations":
+            break
+        if any(os.path.exists(folder / mark) for mark in _PROJECT_MARKS):
+            return [folder, folder / "src"]
+    return []

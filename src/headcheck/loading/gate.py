@@ -88,13 +88,15 @@ class Gate:
         self._calls = 0
 
     def run(self, evaluate: Callable[[], object]) -> object:
-        previous = sys.getprofile()
+        previous: Any = sys.getprofile()
         with imports_barred(), _SmallTensors():
             sys.setprofile(self._see)
             try:
                 return evaluate()
             finally:
-                sys.setprofile(previous)
+                sys.setprofile(previous if callable(previous) else None)
+                if hasattr(previous, "enable"):  # cProfile
+                    previous.enable()
 
     def _see(self, frame: FrameType, event: str, function: Any) -> None:
         if event == "c_call" and frame.f_code.co_filename in self._files:

@@ -50,7 +50,7 @@ class Program:
             if source.cells:  # so that tracebacks and pdb show code, and not the notebook's JSON
                 linecache.cache[name] = (len(source.text), None, [f"{x}\n" for x in source.text.split("\n")], name)
         run = Run(plan, plan.kept, lambda name, value, derived: value, seconds)
-        self.problems: list[Problem] = list(dict.fromkeys(self._problems(run)))
+        self.problems: list[Problem] = _one_per_cause(self._problems(run))
         self.definitions: list[Definition] = [d for m in modules for d in self._definitions(run, run.scopes[m])]
         self.not_run: list[Ignored] = [entry for m in modules for entry in skipped.not_run(m, plan.kept, run.left_out)]
 
@@ -117,6 +117,14 @@ class Program:
             used = step.binds if isinstance(step.node, DefinitionNode) else self._plan.mentioned
             return [failed[name] for name in step.binds if name in failed and name in used]
         return [run.errors[step]] if step in run.errors and not step.module.source.cells else []
+
+
+def _one_per_cause(problems: Iterator[Problem]) -> list[Problem]:
+    """A forgotten import stops every class with the same words; the first of them is enough."""
+    first: dict[object, Problem] = {}
+    for problem in problems:
+        first.setdefault(problem.message if problem.kind == "raised" else problem, problem)
+    return list(first.values())
 
 
 def _stands_alone(node: DefinitionNode) -> bool:

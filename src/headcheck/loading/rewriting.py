@@ -12,7 +12,7 @@ import pickle
 import re
 from types import CodeType
 
-from .steps import Module, Step
+from .steps import AssignmentNode, DefinitionNode, Module, Step
 
 _WRAPPERS = re.compile(
     r"torch\.(compile|jit\.(script|script_method|script_if_tracing|ignore|unused|export)|(compiler|_dynamo)\.disable)"
@@ -28,7 +28,7 @@ def compile_step(step: Step, expressions: list[CodeType]) -> CodeType:
     lifter = _Lifter(filename, expressions)
     if isinstance(node, ast.expr):
         return _compile(ast.Expression(lifter.lift(node)), filename)
-    if isinstance(node, ast.Assign | ast.AnnAssign | ast.AugAssign | ast.ClassDef | ast.FunctionDef):
+    if isinstance(node, AssignmentNode | DefinitionNode):
         lifter.statement(node)
     return _compile(ast.Module([node], []), filename)
 
@@ -87,7 +87,7 @@ class _Lifter:
 
     def statement(self, node: ast.AST) -> None:
         """Lift what runs when the statement does: values and defaults, but not the bodies of functions."""
-        if isinstance(node, ast.FunctionDef):
+        if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
             node.args.defaults = [self.lift(value) for value in node.args.defaults]
             node.args.kw_defaults = [value and self.lift(value) for value in node.args.kw_defaults]
             return
