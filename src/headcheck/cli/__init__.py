@@ -16,6 +16,11 @@ from collections.abc import Sequence
 COMMANDS = {
     "check": "check implementations, and say what to fix first",
     "explain": "say what a fault is, why it matters and how to fix it",
+    "new": "write a starter file of stubs",
+    "grade": "grade a class, from a folder or a zip of submissions",
+    "kit": "build a zip for students: starter, assignment and checker",
+    "gradescope": "build a Gradescope autograder",
+    "cases": "draw a set of cases for an assignment, such as a private one",
 }
 
 

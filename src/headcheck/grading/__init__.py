@@ -1,12 +1,15 @@
 """Assignments, scores and gradebooks. Importing this package does not import torch.
 
-assignment, suite_file     what is asked, and the stored checks and cases
-marking, feedback          a report becomes marks, and is cut to what a student may see
-intake, lms, archives      a download becomes one folder per student
-session, sandbox, conduct  each submission is run, contained and watched
-store, overrides           results that survive a rerun
-gradebook, roster, pages   what the instructor gets
-starter, kit, gradescope   what is handed out
+| modules                                    | job                                                      |
+|--------------------------------------------|----------------------------------------------------------|
+| assignment, vocabulary, suite_file         | what is asked, and the stored checks and cases           |
+| choosing, marking, feedback                | a report becomes marks, cut to what a student may see    |
+| intake, lms, archives                      | a download becomes one folder for each student           |
+| session, proctor, sandbox                  | each submission is run and contained                     |
+| ready_made, tampering, copying             | what is watched for                                      |
+| store, overrides, files                    | what survives a rerun                                    |
+| gradebook, roster, pages, sheets           | what the instructor gets                                 |
+| starter, bundles, gradescope               | what is handed out                                       |
 """
 
 from headcheck.grading.assignment import Assignment, load_assignment

@@ -86,7 +86,11 @@ class Assignment:
 
     def mark(self, report: Report) -> Report:
         """The report as a student may see it: one result for each of `check_ids`, cut to the feedback level."""
-        return feedback.cut(marking.mark(self, report), self.feedback)
+        return self.cut(marking.mark(self, report))
+
+    def cut(self, report: Report) -> Report:
+        """Any report, or part of one, cut to the feedback level."""
+        return feedback.cut(report, self.feedback)
 
     def weight(self, check_id: str) -> float:
         return self.weights.get(check_id, self.weights.get(check_id.partition(".")[0], 1))
@@ -101,7 +105,7 @@ class Assignment:
     def score_line(self, marked: Report) -> str:
         count = f"{marked.passed} of {marked.total} checks"
         if marking.needs_review(marked):
-            return f"No score yet on {self.title}: {count} passed, and some could not be run. It needs a review."
+            return f"No score yet on {self.title}: {count} passed, and some were not checked."
         return f"Score on {self.title}: {self.score(marked):g} of {self.points:g} points ({count})."
 
     def with_cases(self, path: Path) -> Assignment:
@@ -180,7 +184,7 @@ def _design(table: dict[str, Any], kinds: tuple[str, ...]) -> dict[str, tuple[st
 
 def _weights(table: dict[str, Any], prefix: str = "") -> dict[str, float]:
     """TOML reads an unquoted `block.runs = 2` as a table inside a table."""
-    weights = {}
+    weights: dict[str, float] = {}
     for key, value in table.items():
         name = prefix + key
         weights |= _weights(value, f"{name}.") if isinstance(value, dict) else {name: _positive(name, value)}

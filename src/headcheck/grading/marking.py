@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from headcheck.grading.assignment import Assignment
 
 MISSING = "assignment.components"  # `Finding.check` of a required kind that is not there
-NOT_RUN = "not run"
+CUT_SHORT = ("The time ran out.", "The run was stopped by a crash.")  # unchecked, but by the student's doing
 _WORST_FIRST = ("failed", "blocked", "unchecked", "passed")
 # A part held inline earns as its holder's equivalence check does: the first of these that the holder has.
 _EQUIVALENCE = (".wired", ".matches")
@@ -94,7 +94,11 @@ class _Marker:
         result = self.results.get((component.name, check_id))
         if result is None:
             return CheckResult(check_id, component.name, "unchecked", reason="this headcheck has no such check")
-        return replace(result, outcome="blocked") if result.reason == NOT_RUN else result
+        return (
+            replace(result, outcome="blocked")
+            if result.outcome == "unchecked" and result.reason in CUT_SHORT
+            else result
+        )
 
     def _equivalence(self, holder: Component) -> CheckResult | None:
         applying = [each for each in self.report.checks if each.component == holder.name and each.outcome != "skipped"]
@@ -105,9 +109,10 @@ class _Marker:
         """Zero, unless the work may be there and headcheck could not tell."""
         report = self.report
         loads = self.results.get(("", "file.loads"))
-        loaded = loads.outcome if loads and loads.reason != NOT_RUN else "failed"
-        unrecognised = loaded == "passed" and not report.components and report.ignored
-        if loaded == "unchecked" or unrecognised or any(component.problem for component in report.components):
+        if loads and loads.outcome == "unchecked":
+            return CheckResult(check_id, "", "unchecked", reason=loads.reason)
+        unrecognised = loads and loads.outcome == "passed" and not report.components and report.ignored
+        if unrecognised or any(component.problem for component in report.components):
             return CheckResult(check_id, "", "unchecked", reason="headcheck did not recognise it in this work")
         return CheckResult(check_id, "", "blocked", reason=f"no {KINDS[check_id.partition('.')[0]]} was found")
 

@@ -1,0 +1,60 @@
+"""Scores that the instructor sets by hand. The file is theirs: it is created once and then only read."""
+
+from __future__ import annotations
+
+import difflib
+import re
+import unicodedata
+from collections.abc import Collection
+from pathlib import Path
+from typing import NamedTuple
+
+from headcheck.grading import sheets
+from headcheck.grading.files import FORMAT, require_known_format, write_atomically
+
+_COLUMNS = ("student", "score", "reason")
+
+
+class Override(NamedTuple):
+    score: float
+    reason: str
+
+
+def create(path: Path) -> None:
+    if not path.exists():
+        write_atomically(path, sheets.encode([[f"# headcheck overrides format {FORMAT}"], _COLUMNS]))
+
+
+def read(path: Path, students: Collection[str], points: float) -> dict[str, Override]:
+    sheet = sheets.read(path, set(_COLUMNS).issubset, f"It needs the columns {', '.join(_COLUMNS)}.")
+    if stated := re.search(r"overrides format (\d+)", str(sheet.rows[: sheet.header_at])):
+        require_known_format(int(stated[1]), path)
+    overrides = {}
+    for index, row in sheet.body():
+        student = find_student(row["student"], students)
+        if student is None:
+            raise sheet.error(index, no_such_student(row["student"], students))
+        if student in overrides:
+            raise sheet.error(index, f"{student} is listed twice. Keep one row")
+        score = sheet.number(index, row["score"])
+        if score > points:
+            raise sheet.error(index, f"{row['score']} is more than the assignment's {points:g} points")
+        overrides[student] = Override(score, row["reason"])
+    return overrides
+
+
+def find_student(typed: str, students: Collection[str]) -> str | None:
+    """The student meant by a name that was typed, or copied from grades.csv."""
+    if typed in students:
+        return typed
+    matches = [student for student in students if _loosely(student) == _loosely(typed)]
+    return matches[0] if len(matches) == 1 else None
+
+
+def no_such_student(typed: str, students: Collection[str]) -> str:
+    near = "".join(f', such as "{name}"' for name in difflib.get_close_matches(typed, list(students), 1))
+    return f'no submission is from "{typed}". Use a name from grades.csv{near}'
+
+
+def _loosely(name: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", name).replace("\u2019", "'").lstrip("'").casefold().split())

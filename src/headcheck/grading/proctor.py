@@ -1,0 +1,45 @@
+"""The hooks that run in a submission's own process, before and after the student's code."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from headcheck.grading.sandbox import Sandbox
+from headcheck.results import Finding, Report
+
+if TYPE_CHECKING:
+    from headcheck.grading.ready_made import ReadyMade
+    from headcheck.grading.tampering import Seal
+
+TAMPERED = "rules.untouched"  # `Finding.check` where torch or the suite was patched
+
+
+class Proctor:
+    """Give `prepare` and `finish` to a Job. With no sandbox, as in `check`, it watches only what is scored."""
+
+    def __init__(self, path: str | Path, hand_written: bool, sandbox: Sandbox | None = None) -> None:
+        self.path, self.hand_written, self.sandbox = path, hand_written, sandbox
+        self._ready_made: ReadyMade | None = None
+        self._seal: Seal | None = None
+
+    def prepare(self) -> None:
+        from headcheck.grading.ready_made import ReadyMade
+        from headcheck.grading.tampering import Seal
+
+        if self.sandbox:
+            self.sandbox.enter()
+            self._seal = Seal()
+        if self.hand_written:
+            self._ready_made = ReadyMade(self.path).__enter__()  # until the process ends
+
+    def finish(self, report: Report) -> Report:
+        if self._ready_made:
+            report = self._ready_made.annotate(report)
+        if self._seal and (names := self._seal.broken()):
+            message = f"The code replaced {', '.join(names[:5])}, so its checks cannot be trusted."
+            report = replace(
+                report, findings=[Finding(None, "warning", "", None, message, check=TAMPERED), *report.findings]
+            )
+        return report

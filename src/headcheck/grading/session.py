@@ -1,0 +1,92 @@
+"""Run submissions, and turn each report into a result."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from headcheck.grading import copying, marking, sandbox, store
+from headcheck.grading.assignment import Assignment
+from headcheck.grading.intake import Submission
+from headcheck.grading.proctor import TAMPERED, Proctor
+from headcheck.grading.store import Basis, Result
+from headcheck.results import CheckResult, Finding, Report
+from headcheck.running import Job, supervise_many
+
+if TYPE_CHECKING:
+    from headcheck.checking import Options
+
+_TIMED_OUT = "still running after"
+
+
+@dataclass(frozen=True)
+class Session:
+    assignment: Assignment
+    seconds: float = 120  # for one submission
+    megabytes: int = 2048
+    jobs: int = 1
+    hidden: tuple[Path, ...] = ()
+
+    def basis(self, submission: Submission) -> Basis:
+        limits = {"seconds": self.seconds, "megabytes": self.megabytes}
+        return Basis(submission.sha256 or submission.problem, *self._shared, limits)
+
+    def grade(
+        self, submissions: list[Submission], on_check: Callable[[CheckResult], None] | None = None
+    ) -> Generator[Result, None, None]:
+        """Results as they finish. A timeout counts only once it has happened again with the machine to itself."""
+        yield from (self._result(each, Report(each.student)) for each in submissions if each.problem)
+        slow = []
+        for submission, report in self._run([each for each in submissions if not each.problem], self.jobs, on_check):
+            if _timed_out(report):
+                slow.append(submission)
+            else:
+                yield self._result(submission, report)
+        for submission, report in self._run(slow, 1, on_check):
+            yield self._result(submission, report)
+
+    def _run(
+        self, submissions: list[Submission], jobs: int, on_check: Callable[[CheckResult], None] | None
+    ) -> Iterator[tuple[Submission, Report]]:
+        listener = (lambda _, check: on_check(check)) if on_check else None
+        with closing(supervise_many(map(self._job, submissions), jobs, listener)) as finished:
+            for index, report in finished:
+                yield submissions[index], report
+
+    def _job(self, submission: Submission) -> Job:
+        box = sandbox.Sandbox(submission.folder.parent, self.megabytes, self.hidden)
+        proctor = Proctor(submission.path, self.assignment.hand_written, box)
+        return Job(submission.path, self._options, self.seconds, proctor.prepare, proctor.finish)
+
+    def _result(self, submission: Submission, report: Report) -> Result:
+        if submission.problem:
+            message = f"This submission was {submission.problem}."
+            report.checks = [CheckResult("file.loads", "", "unchecked", reason=message)]
+            report.findings = [Finding(None, "error", "", None, message, check="file.loads")]
+        marked = marking.mark(self.assignment, replace(report, path=submission.student))
+        review = [finding.message for finding in report.findings if finding.check == TAMPERED]
+        review += dict.fromkeys(check.reason for check in marked.checks if check.outcome == "unchecked")
+        flags = [f"near-copy of {name}" for name in copying.copied(report.sources.values())]
+        flags += ["timed out twice"] if _timed_out(report) else []
+        score = self.assignment.score(marked)
+        return Result(submission.student, self.basis(submission), score, marked, sandbox.protection(), review, flags)
+
+    @cached_property
+    def _shared(self) -> tuple[str, dict[str, str]]:
+        return self.assignment.fingerprint, store.versions()
+
+    @cached_property
+    def _options(self) -> Options:
+        """One endless loop must leave time for the other components."""
+        from headcheck.checking import Options
+
+        return self.assignment.options(Options(seconds=min(Options().seconds, self.seconds / 4)))
+
+
+def _timed_out(report: Report) -> bool:
+    said = [finding.message for finding in report.findings] + [check.reason for check in report.checks]
+    return any(_TIMED_OUT in text for text in said)
