@@ -20,6 +20,7 @@ MOODLE = """\
 Identifier;Full name;Email address;Grade;Maximum Grade;Last modified (grade)
 Participant 7;Zoë Adams;za@example.edu;;12,50;-
 Participant 8;=1+1;x@example.edu;;12,50;-
+Total;;;;;
 """
 
 

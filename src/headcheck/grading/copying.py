@@ -10,7 +10,7 @@ from functools import cache
 from headcheck import folders
 
 RUN = 12  # syntax nodes in a row that must agree
-THRESHOLD = 0.8  # of a reference file's runs
+THRESHOLD = 0.6  # of a reference file's runs; independent work has been seen to share up to 0.4
 _UNTELLING = (ast.Import, ast.ImportFrom, ast.expr_context)
 
 
@@ -34,7 +34,7 @@ def _runs(source: str) -> set[tuple[str, ...]]:
             warnings.simplefilter("ignore")
             functions = [node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.FunctionDef)]
         bodies = [[word for statement in function.body for word in _shape(statement)] for function in functions]
-    except (SyntaxError, ValueError, RecursionError):
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
         return set()
     return {tuple(words[at : at + RUN]) for words in bodies for at in range(len(words) - RUN + 1)}
 

@@ -104,7 +104,8 @@ class Roster:
         raise GradingError(f'{self.sheet.path} does not say what "{column}" is out of. Give it with --out-of POINTS.')
 
     def _is_person(self, row: dict[str, str]) -> bool:
-        return not _is_points_row(row) and bool(row[self.layout.id_column])
+        """Every platform's id holds a digit or an @. A row of totals does not."""
+        return not _is_points_row(row) and bool(re.search(r"[\d@]", row[self.layout.id_column]))
 
     def _name(self, row: dict[str, str]) -> str:
         return " ".join(row[name] for name in self.layout.name_columns) or row[self.layout.id_column]

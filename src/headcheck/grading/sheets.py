@@ -12,7 +12,7 @@ from pathlib import Path
 from headcheck.grading.errors import GradingError
 from headcheck.grading.files import read_text
 
-_NUMBER = re.compile(r"\d+(\.\d*|,\d\d?)?|\.\d+")  # not 1,234, which has two meanings
+_NUMBER = re.compile(r"(\d+(\.\d*|,\d\d?)?|\.\d+)([eE][+-]?\d\d?)?")  # not 1,234, which has two meanings
 
 
 @dataclass
