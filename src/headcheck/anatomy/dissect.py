@@ -1,0 +1,89 @@
+"""Cuts a trace into norms, attention layers, feed-forwards, embeddings and lone projections."""
+
+from __future__ import annotations
+
+from ..tracing import Op, Trace, Value, ancestors
+from .attention import find_attentions, find_sites, walk_back
+from .ops import (
+    CONTRACTIONS,
+    EXPONENTIALS,
+    LAYOUT,
+    LIBRARY_NORMS,
+    STATISTICS,
+    before_layout,
+    is_bias,
+    is_lookup,
+    is_projection,
+)
+from .parts import Anatomy, Embedding, FeedForward, Norm, Projection
+
+
+def dissect(trace: Trace, output: Value) -> Anatomy:
+    ops = [op for op in ancestors([output]) if op.outputs[0].live]
+    sites = find_sites(ops)
+    norms = _norms(trace, ops, {op for site in sites for op in site.between})
+    embeddings = [Embedding(op.live_inputs[0], op.outputs[0], [op]) for op in ops if is_lookup(op)]
+    in_norms = {op for norm in norms for op in norm.ops}
+    stop = {part.output for part in (*norms, *embeddings)}
+    attentions = find_attentions(sites, ops, in_norms, stop)
+    taken = in_norms | {op for attention in attentions for op in attention.ops}
+    readers: dict[Value, list[Op]] = {}
+    for op in ops:
+        for value in op.live_inputs:
+            readers.setdefault(value, []).append(op)
+    lone = {op: _projection(op, readers, stop) for op in ops if is_projection(op) and op not in taken}
+    feed_forwards = _feed_forwards(lone, ops, taken, stop)
+    return Anatomy(trace, output, ops, norms, attentions, feed_forwards, embeddings, list(lone.values()))
+
+
+def _norms(trace: Trace, ops: list[Op], in_scores: set[Op]) -> list[Norm]:
+    """PyTorch's norms, and the learner's calls that rescale one input by a statistic of it."""
+    norms = [Norm(op.live_inputs[0], op.outputs[0], [op]) for op in ops if op.name in LIBRARY_NORMS]
+    statistics = [op for op in ops if op.name in STATISTICS and op not in in_scores]
+    covered = 0
+    for call in trace.calls:  # outermost first
+        if call.start < covered or not call.results or not any(map(call.holds, statistics)):
+            continue
+        sources = {value for value in call.values.values() if value.live}
+        inside = [op for op in ops if call.holds(op)]
+        others = CONTRACTIONS | EXPONENTIALS | LIBRARY_NORMS | {"sdpa"}
+        if len(sources) == 1 and not any(op.name in others or is_lookup(op) for op in inside):
+            source, result = sources.pop(), call.results[0]
+            if result.size == source.size:
+                norms.append(Norm(source, result, inside, call))
+                covered = call.stop
+    return sorted(norms, key=lambda norm: norm.ops[0].index)
+
+
+def _projection(op: Op, readers: dict[Value, list[Op]], stop: set[Value]) -> Projection:
+    """A matrix product, with the bias that is added to it, perhaps after a reshape."""
+    steps = kept = [op]
+    while len(following := readers.get(steps[-1].outputs[0], [])) == 1:
+        step = following[0]
+        if is_bias(step):
+            kept = [*steps, step]
+        if step.name not in LAYOUT or len(step.outputs) > 1:
+            break
+        steps = [*steps, step]
+    return Projection(before_layout(op.live_inputs[0], stop), kept[-1].outputs[0], kept)
+
+
+def _feed_forwards(lone: dict[Op, Projection], ops: list[Op], taken: set[Op], stop: set[Value]) -> list[FeedForward]:
+    """Pair each projection with those that alone feed it, and take the pairs out of `lone`."""
+    found = []
+    for op in list(lone):
+        feeders, steps, unprojected = walk_back(op.live_inputs[0], stop)
+        if unprojected or not feeders or not all(feeder in lone for feeder in feeders):
+            continue
+        ups, down = [lone.pop(feeder) for feeder in feeders], lone.pop(op)
+        down.source = op.live_inputs[0]
+        inside, tail = {down.output}, list(down.ops)
+        for later in ops:
+            reads = later.live_inputs
+            if reads and inside.issuperset(reads) and later not in taken and not is_projection(later):
+                inside.update(later.outputs)
+                tail.append(later)
+        every = sorted({*feeders, *steps, *tail}, key=lambda step: step.index)
+        found.append(FeedForward(ups[0].source, tail[-1].outputs[0], every, ups, down))
+        stop.add(found[-1].output)
+    return found
