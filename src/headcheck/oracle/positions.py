@@ -1,0 +1,81 @@
+"""The closed forms of position encodings."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from .layers import precise
+
+
+def angles(positions: Tensor, pairs: int, base: float, steps: int) -> Tensor:  # (length,) -> (length, pairs)
+    return positions[:, None].double() * base ** (-torch.arange(pairs, dtype=torch.float64) / max(steps, 1))
+
+
+def join_pairs(first: Tensor, second: Tensor, interleaved: bool) -> Tensor:
+    return torch.stack([first, second], -1).flatten(-2) if interleaved else torch.cat([first, second], -1)
+
+
+@dataclass(frozen=True)
+class Sinusoid:
+    base: float = 10000.0
+    interleaved: bool = True
+    sine_first: bool = True
+    reaches_base: bool = False  # the slowest pair turns at exactly 1 / base, as in tensor2tensor
+    start: int = 0
+
+    def __call__(self, positions: Tensor, width: int) -> Tensor:
+        turned = angles(positions + self.start, width // 2, self.base, width // 2 - self.reaches_base)
+        waves = (turned.sin(), turned.cos())
+        return join_pairs(waves[not self.sine_first], waves[self.sine_first], self.interleaved)
+
+
+@dataclass(eq=False)
+class LearnedPositions:
+    table: Tensor
+    start: int = 0  # fairseq keeps the first rows for padding
+
+    def __call__(self, positions: Tensor, width: int) -> Tensor:
+        rows = precise(self.table).reshape(-1, width)
+        return rows[(positions + self.start).clamp(max=len(rows) - 1)]
+
+
+@dataclass(frozen=True)
+class Rope:
+    base: float = 10000.0
+    interleaved: bool = True
+    direction: int = 1
+    share: float = 1.0  # of each head's channels
+    mismatched: bool = False  # a slip: the angles are laid out for the other pairing
+
+    def __call__(self, x: Tensor, positions: Tensor | None = None) -> Tensor:  # (..., length, head size)
+        pairs = int(x.shape[-1] * self.share) // 2
+        turning, still = x[..., : 2 * pairs], x[..., 2 * pairs :]
+        turned = angles(torch.arange(x.shape[-2]) if positions is None else positions, pairs, self.base, pairs)
+        turned = join_pairs(turned, turned, self.interleaved != self.mismatched) * self.direction
+        a, b = (turning[..., 0::2], turning[..., 1::2]) if self.interleaved else turning.split([pairs, pairs], -1)
+        return torch.cat([turning * turned.cos() + join_pairs(-b, a, self.interleaved) * turned.sin(), still], -1)
+
+
+def sinusoids(bases: list[float]) -> list[Sinusoid]:
+    both = (True, False)
+    return [
+        Sinusoid(base, interleaved, sine_first, not short, start)
+        for start in (0, 1)
+        for base in bases
+        for interleaved in both
+        for sine_first in both
+        for short in both
+    ]
+
+
+def ropes(bases: list[float], mismatched: bool = False) -> list[Rope]:
+    return [
+        Rope(base, interleaved, direction, share, mismatched)
+        for share in (1.0, 0.5)
+        for base in bases
+        for direction in (1, -1)
+        for interleaved in (True, False)
+    ]
