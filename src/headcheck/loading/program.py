@@ -38,7 +38,8 @@ class Definition:
 
 
 class Program:
-    def __init__(self, modules: list[Module], seconds: float = SECONDS) -> None:
+    def __init__(self, path: str, modules: list[Module], seconds: float = SECONDS) -> None:
+        self.path = path  # as it was given
         self._plan = plan = Plan(modules)
         self._steps: dict[str, Step] = {}
         self._slices: dict[frozenset[str], set[Step]] = {}
@@ -141,9 +142,9 @@ def load(path: str | Path, seconds: float = SECONDS) -> Program:
         gathering = Gathering(Path(os.path.abspath(path)))
         for entry in entries:
             gathering.add(gathering.read(Path(os.path.abspath(entry))), primary=True)
-        return Program(gathering.finish(), seconds)
+        return Program(str(path), gathering.finish(), seconds)
     except (Refused, RecursionError) as error:
-        return _refused(error)
+        return _refused(str(path), error)
 
 
 def load_cells(cells: list[str], name: str, seconds: float = SECONDS) -> Program:
@@ -152,14 +153,14 @@ def load_cells(cells: list[str], name: str, seconds: float = SECONDS) -> Program
     try:
         gathering = Gathering(path)
         gathering.add(notebook_source(path, name, cells), primary=True)
-        return Program(gathering.finish(), seconds)
+        return Program(name, gathering.finish(), seconds)
     except (Refused, RecursionError) as error:
-        return _refused(error)
+        return _refused(name, error)
 
 
-def _refused(error: Exception) -> Program:
+def _refused(path: str, error: Exception) -> Program:
     message = str(error) if isinstance(error, Refused) else "An expression is nested too deeply to read. Split it up."
-    program = Program([])
+    program = Program(path, [])
     program.problems.append(Problem("refused", message))
     return program
 

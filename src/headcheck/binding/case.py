@@ -1,0 +1,61 @@
+"""A case holds every random choice of one example. A size is the part of it that a build depends on."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+VOCABULARY = 53  # unlike every other size, and large enough for a `top_k=50`
+FIRST_TOKEN = 4  # lower ids often mean padding, start or end
+CONTEXTS = (11, 67)
+WINDOW = 3
+
+
+@dataclass(frozen=True)
+class Case:
+    batch: int = 1
+    length: int = 1
+    keys: int = 1  # the length of the other sequence, where there are two
+    heads: int = 1
+    head_size: int = 1
+    layers: int = 1
+    magnitude: float = 1.0
+    causal: bool = False  # where the code has a switch
+    masked: bool = False  # where the code takes a mask
+    seed: int = 0
+
+    @property
+    def width(self) -> int:
+        return self.heads * self.head_size
+
+    @property
+    def context(self) -> int:
+        longest = max(self.length, self.keys)
+        return next((context for context in CONTEXTS if context >= longest), longest)
+
+    @property
+    def cut(self) -> int:
+        """A position that has a past and, if the length is at least 2, a token of its own."""
+        return 1 + self.seed % max(self.length - 1, 1)
+
+    def but(self, **changes: Any) -> Case:
+        return replace(self, **changes)
+
+
+# All sizes differ, and so do the scales that are mistaken for one another.
+PROBE = Case(batch=3, length=5, keys=7, heads=4, head_size=6, layers=2, seed=1)
+
+
+@dataclass(frozen=True)
+class Size:
+    heads: int
+    head_size: int
+    layers: int
+    context: int
+    causal: bool | None = None  # None leaves the code's own default
+    flavour: str = "random"  # or "fresh": untouched, in float32, with dropout
+    extra_width: int = 0
+
+    @property
+    def width(self) -> int:
+        return self.heads * self.head_size + self.extra_width

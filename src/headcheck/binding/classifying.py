@@ -1,0 +1,187 @@
+"""Tells a subject's kind from the parts that it turned out to have, and which sizes it can be built at."""
+
+from __future__ import annotations
+
+from ..anatomy import Anatomy, Wiring
+from ..anatomy.ops import LIBRARY_NORMS, STATISTICS, is_projection
+from ..oracle import agree
+from ..tracing import tensor
+from . import names
+from .case import CONTEXTS, PROBE, VOCABULARY
+from .errors import Crash, Hollow, Unbound
+from .guessing import mentions
+from .observing import hides_keys, masks_in
+from .outline import methods
+from .reading import heads_at
+from .subject import Subject
+from .unit import Unit
+
+
+class NoComponent(Exception):
+    """The definition runs, and is no part of a transformer."""
+
+
+def kind_of(unit: Unit, anatomy: Anatomy, meant: str) -> str:
+    """`meant` is what its name or its words make it; the subject's own kind says only which inputs it took."""
+    subject = unit.subject
+    if (
+        anatomy.attentions
+        and anatomy.feed_forwards
+        and anatomy.feed_forwards[-1].ops[0].index > anatomy.attentions[0].ops[0].index
+    ):
+        if subject.kind == "gpt":
+            return "gpt" if _predicts_next_token(subject, anatomy) else "encoder"
+        if (
+            len(anatomy.attentions) > 1
+            and len(anatomy.feed_forwards) > 1
+            and subject.root
+            and subject.root.kind
+            and not anatomy.embeddings
+        ):
+            raise NoComponent(f"checked as a part of {subject.root.name}")
+        return subject.kind
+    if (
+        not anatomy.embeddings
+        and len(anatomy.attentions) == 1
+        and not anatomy.feed_forwards
+        and not _lacks_its_half(subject, meant)
+    ):
+        return _attention_kind(unit, anatomy)
+    if not anatomy.attentions and not anatomy.embeddings and meant in ("", "feed_forward", "norm"):
+        keeps_shape = anatomy.output.data.shape == anatomy.trace.inputs["x"].data.shape
+        if len(anatomy.feed_forwards) == 1 and not anatomy.projections and keeps_shape:
+            return "feed_forward"
+        if len(anatomy.norms) == 1 and not anatomy.feed_forwards and not anatomy.projections:
+            return "norm"
+    raise _why_not(unit, anatomy, meant)
+
+
+def _lacks_its_half(subject: Subject, meant: str) -> bool:
+    return meant in ("block", "decoder_block") and names.role_in(names.KINDS, subject.definition.name) == meant
+
+
+def _attention_kind(unit: Unit, anatomy: Anatomy) -> str:
+    subject, part = unit.subject, anatomy.attentions[0]
+    if not any(part.projections.values()):
+        raise NoComponent("attention with no projections and one input")
+    name = names.plain(subject.definition.name)
+    scores = sum(
+        site.scores.outputs[0].size if site.weights else site.query.size // site.query.data.shape[-1] * unit.case.length
+        for site in part.sites
+    )
+    several = scores > unit.case.batch * unit.case.length**2 or "multi" in name
+    if several or (
+        mentions(subject.definition, "heads") and "head" not in name and part.output.size == part.source.size
+    ):
+        return "multi_head"
+    return "head" if subject.definition.is_class else "attention"
+
+
+def _predicts_next_token(subject: Subject, anatomy: Anatomy) -> bool:
+    if any(map(hides_keys, anatomy.attentions)):
+        return True
+    if subject.varies("causal"):  # its own default is not causal
+        return names.matches(".*gpt.*", subject.definition.name)
+    scores_tokens = anatomy.output.data.shape[-1] == VOCABULARY
+    generates = "generate" in methods(subject.definition.node)
+    said = subject.recipe.outline.vocabulary(subject.definition)
+    is_encoder = names.matches(".*(bert|encoder|masked|classif).*", subject.definition.name)
+    builds_triangle = bool(said & {"tril", "triu"}) and scores_tokens and not is_encoder
+    return generates or builds_triangle or names.matches(names.NEXT_TOKEN_MODELS, subject.definition.name)
+
+
+def _why_not(unit: Unit, anatomy: Anatomy, meant: str) -> Exception:
+    subject = unit.subject
+    named = names.role_in(names.KINDS, subject.definition.name)
+    parts = {names.role_in(names.KINDS, part.name) for part in subject.recipe.outline.closure(subject.definition)[1:]}
+    if meant in ("head", "multi_head", "attention") and not anatomy.attentions:
+        inputs = unit.input()
+        if not agree(unit(inputs.changed(0))[:, 1:], unit(inputs)[:, 1:], 1e-9) or unit(inputs).ndim < 3:
+            return Unbound(
+                "It mixes its tokens, but not by scaled dot-product attention in any form that headcheck knows."
+            )
+        return Hollow("No token's output depends on any other token: it computes no attention.")
+    if meant in ("block", "decoder_block", "gpt") and (named or "block" in parts or "feed_forward" in parts):
+        missing = "attention" if not anatomy.attentions else "feed-forward"
+        if len(anatomy.projections) > (meant == "gpt") and anatomy.attentions:
+            return Unbound(
+                "Its feed-forward is neither two layers nor a gated pair, and headcheck has no formula for it."
+            )
+        if named or not anatomy.attentions or "feed_forward" in parts:
+            return Hollow(f"No {missing} takes part in its output.")
+    if meant == "norm" and not anatomy.norms and not anatomy.projections:
+        return Hollow("It computes no mean or variance of its input.")
+    if meant == "feed_forward" and not any(map(is_projection, anatomy.ops)) and not anatomy.embeddings:
+        return Hollow("No linear layer takes part in its output.")
+    if (
+        meant == "feed_forward"
+        and len(anatomy.projections) == 1
+        and len(unit.instance.weights) > 2
+        and not anatomy.feed_forwards
+    ):
+        return Hollow("Only one of its layers takes part in its output.")
+    if anatomy.attentions:
+        return NoComponent("it has attention but no feed-forward, so it is no block and no model")
+    return NoComponent("no part of a transformer")
+
+
+def refuse_unknown_designs(anatomy: Anatomy, wiring: Wiring) -> None:
+    """What is left out here has no formula in the oracle. A mismatch would say nothing about it being wrong."""
+    for part in anatomy.attentions:
+        scoring = [op for site in part.sites for op in (site.scores, *site.between)]
+        biased = any(
+            len(tensor(table.data).unique()) > 3 for table in masks_in(part) if "float" in str(table.data.dtype)
+        )
+        if biased or any(op.name == "tanh" or any(value.learned for value in op.inputs) for op in scoring):
+            raise Unbound("Its scores get a bias, a cap or a learned scale, and headcheck has no formula for that.")
+        if any(op.name in LIBRARY_NORMS | STATISTICS for role in part.sources for op in part.paths[role]):
+            raise Unbound("It normalises its queries or keys, and headcheck has no formula for that.")
+    odd = wiring.lost_at
+    scaled_by_weight = odd is not None and odd.name == "mul" and any(v.learned and v.data.ndim < 2 for v in odd.inputs)
+    loose = {op for op in anatomy.ops if op.name in STATISTICS} - {op for part in anatomy.parts for op in part.ops}
+    strays = [part for part in anatomy.projections if part is not wiring.head]
+    if odd is not None and (scaled_by_weight or loose or strays or odd.name in ("cat", "conv1d")):
+        raise Unbound("It has a step between its attention, norms and feed-forward that headcheck has no formula for.")
+
+
+def settle_limits(subject: Subject, unit: Unit, anatomy: Anatomy | None) -> None:
+    """Where a size is no argument, hold the cases to the one that the code has."""
+    limits, probe, used = subject.limits, subject.probe, unit.instance.build.supplier.used
+    limits.layers = None if "layers" in used else 1
+    if anatomy is not None and subject.definition.is_class:
+        width = (anatomy.sublayers[0].source if anatomy.sublayers else anatomy.output).data.shape[-1]
+        heads = _heads(unit) if anatomy.attentions else probe.heads
+        moved = (probe.heads, probe.head_size) != (PROBE.heads, PROBE.head_size)
+        if width != probe.width or (moved and "heads" not in used):
+            limits.heads, limits.head_size = heads, max(width // heads, 1)
+        elif "heads" not in used and heads > 1:
+            limits.heads = heads
+            limits.head_size = None if _keeps_its_heads(subject, heads) else width // heads
+        subject.probe = limits.apply(probe)
+    if "context" not in used and probe.length < CONTEXTS[0] and not subject.weightless:
+        limits.longest = next((n for n in range(CONTEXTS[0], probe.length, -1) if _runs(subject, n)), probe.length)
+        limits.longest = None if _runs(subject, CONTEXTS[1]) else limits.longest
+
+
+def _heads(unit: Unit) -> int:
+    try:
+        return sum(map(heads_at, unit.anatomy.attentions[0].sites))
+    except (Crash, Hollow, IndexError):
+        return unit.case.heads
+
+
+def _keeps_its_heads(subject: Subject, heads: int) -> bool:
+    """Or it has a fixed head size, and as many heads as that gives."""
+    try:
+        return all(_heads(Unit(subject, subject.probe.but(heads=heads, head_size=size))) == heads for size in (2, 10))
+    except (Crash, Unbound):
+        return False
+
+
+def _runs(subject: Subject, length: int) -> bool:
+    try:
+        unit = Unit(subject, subject.fit(subject.probe)).at(length=length, keys=length)
+        unit.run(unit.input())
+    except Crash:
+        return False
+    return True

@@ -1,0 +1,112 @@
+"""What a definition is meant to be, judged by its name and its words. Running it has the last say."""
+
+from __future__ import annotations
+
+import ast
+
+from ..loading import Definition
+from . import names
+from .outline import Outline, is_stub, methods, nodes, word, words
+
+LIBRARY_ATTENTION = {"scaled_dot_product_attention", "MultiheadAttention", "multi_head_attention_forward"}
+LIBRARY_BLOCKS = {"TransformerEncoderLayer", "TransformerDecoderLayer"}
+PRODUCTS = {"matmul", "bmm", "einsum", "mm", "dot", "baddbmm"}
+SCORE_WORDS = ".*(query|queries|qkv|attn|attention).*|q|att|wq|qproj|toq"
+WRAPPERS = "(pre|post|add|addand)norm.*|.*(residual|sublayer|skip).*"
+SCRIPT_WORDS = {"backward", "load", "from_pretrained", "open", "load_state_dict", "parse_args", "step"}
+
+
+def attends(definition: Definition) -> bool:
+    """Whether its own lines compute attention."""
+    said = words(definition.node)
+    multiplies = said & PRODUCTS or any(isinstance(node, ast.MatMult) for node in nodes(definition.node))
+    normalises = any("softmax" in name.lower() or name == "exp" for name in said)
+    scored = any(names.matches(SCORE_WORDS, name) for name in said)
+    return bool(said & LIBRARY_ATTENTION or (multiplies and normalises and scored))
+
+
+def mentions(definition: Definition, role: str) -> bool:
+    return any(names.setting_role(name) == role for name in words(definition.node))
+
+
+def has_waves(outline: Outline, definition: Definition) -> bool:
+    said = outline.vocabulary(definition)
+    return {"sin", "cos"} <= said or "polar" in said
+
+
+def guess_kind(outline: Outline, definition: Definition, factory: Definition | None = None) -> str | None:
+    if not definition.is_class:
+        return _function_kind(outline, definition)
+    if names.matches(f"{names.CONFIGS}|{WRAPPERS}|.*(cache|dataset|tokenizer|trainer)", definition.name):
+        return None
+    named = names.role_in(names.KINDS, definition.name)
+    maker = factory or definition
+    said, parts = words(definition.node), [part for part in outline.closure(maker) if part not in (maker, definition)]
+    inner = {names.role_in(names.KINDS, part.name) for part in parts}
+    holds_attention = any(map(attends, (definition, *parts))) or bool(inner & {"attention", "head", "multi_head"})
+    library = bool(outline.vocabulary(definition) & LIBRARY_BLOCKS) or _uses_library_model(definition)
+    holds_blocks = library or holds_attention or "block" in inner
+    embeds = "Embedding" in outline.vocabulary(maker) or mentions(maker, "vocabulary")
+    if named == "gpt" or (
+        holds_blocks and embeds and named not in ("attention", "head", "multi_head", "block", "rope")
+    ):
+        return "gpt"
+    if named == "attention" or (named is None and attends(definition) and not _has_feed_forward(definition, inner)):
+        return "multi_head" if mentions(definition, "heads") else "head"
+    if named is None and holds_blocks:
+        return "block" if library or _has_feed_forward(definition, inner) or "block" in inner else "multi_head"
+    empty = all(is_stub(method) for name, method in methods(definition.node).items() if name != "__init__")
+    if named is None and (empty or said & {"query", "key"}):
+        return {"head": "head", "block": "block"}.get(names.plain(definition.name))
+    return named
+
+
+def _uses_library_model(definition: Definition) -> bool:
+    return any(
+        isinstance(n, ast.Attribute) and n.attr == "Transformer" and word(n.value) == "nn"
+        for n in nodes(definition.node)
+    )
+
+
+def _has_feed_forward(definition: Definition, inner: set[str | None]) -> bool:
+    activations = ".*(relu|gelu|silu)"
+    return "feed_forward" in inner or any(names.matches(activations, name) for name in words(definition.node))
+
+
+def _function_kind(outline: Outline, definition: Definition) -> str | None:
+    assert isinstance(definition.node, ast.FunctionDef | ast.AsyncFunctionDef)
+    arguments = [argument.arg for argument in definition.node.args.args]
+    named = names.role_in(names.KINDS, definition.name)
+    if not arguments or words(definition.node) & SCRIPT_WORDS or product_of(outline, definition):
+        return None
+    if named in ("softmax", "rope", "positions", "norm"):
+        return named
+    streams = {names.role_in(names.ARGUMENTS, name) for name in arguments} >= {"query", "key", "value"}
+    attending = any(map(attends, outline.closure(definition)))
+    if named in ("attention", "head") or (named is None and attending and streams):
+        return "attention" if len(arguments) > 2 else None
+    return named if len(arguments) > 1 else None
+
+
+def product_of(outline: Outline, function: Definition) -> Definition | None:
+    """The class that a factory function builds and returns."""
+    if function.is_class or words(function.node) & SCRIPT_WORDS:
+        return None
+    every = nodes(function.node)
+    made = {word(n.targets[0]): n.value for n in every if isinstance(n, ast.Assign)}
+    for returned in (node.value for node in every if isinstance(node, ast.Return) and node.value):
+        value = made.get(word(returned), returned) if isinstance(returned, ast.Name) else returned
+        while (
+            isinstance(value, ast.Call)
+            and isinstance(value.func, ast.Attribute)
+            and word(value) in ("to", "eval", "cuda")
+        ):
+            value = (
+                made.get(word(value.func.value), value.func.value)
+                if isinstance(value.func.value, ast.Name)
+                else value.func.value
+            )
+        built = outline.named(word(value), function) if isinstance(value, ast.Call) else None
+        if built is not None and built.is_class:
+            return built
+    return None

@@ -1,0 +1,147 @@
+"""One subject inside one build: the object to call, its weights, and the sizes of its inputs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from torch import nn
+
+from ..anatomy import Anatomy, Wiring
+from ..oracle import AttentionLayer, Network
+from ..tracing import Call, Trace
+from . import names
+from .case import Case, Size
+from .errors import Blocked
+from .free_weights import FreeWeights
+from .recipe import Build
+from .signature import STREAMS, WITH_HEADS, entry
+from .supply import parameters
+from .weights import Weight, follow, make_traceable, modules_in, randomise, weights_of
+
+if TYPE_CHECKING:
+    from .subject import Subject
+
+
+@dataclass(eq=False)
+class Instance:
+    build: Build
+    owner: Any  # a module, an object or a function
+    function: Callable[..., Any]
+    widths: dict[str, int]  # by stream
+    given: dict[str, Any] = field(default_factory=dict)  # the arguments that are the same at every call
+    weights: list[Weight] = field(default_factory=list)
+    needs_drawing: bool = False
+    # Read from a trace of one token, when first needed.
+    anatomy: Anatomy | None = None
+    wiring: Wiring | None = None
+    attentions: list[AttentionLayer] | None = None
+    network: Network | None = None
+    traces: dict[tuple[int, int, int], Trace] = field(default_factory=dict)  # by batch, length and keys
+
+    def gather_weights(self) -> None:
+        passed = weights_of(self.given)
+        if not self.needs_drawing:  # among a parent's arguments are tables as well
+            passed = [weight for weight in passed if any(weight.array is known for known in self.build.weights)]
+        self.weights = [*weights_of(self.owner), *passed]
+
+    def draw_weights(self) -> None:
+        self.gather_weights()
+        self.needs_drawing = False
+        self.build.weights += [weight.array for weight in self.weights]
+        if self.build.size.flavour != "fresh" or self.given:
+            randomise(self.weights, self.build.size.width, seed=len(self.build.weights))
+
+
+def switch_of(owner: Any) -> str | None:
+    """The constructor argument that makes it causal or not."""
+    wanted = parameters(type(owner)) if not callable(owner) or hasattr(type(owner), "forward") else {}
+    named = (name for name in wanted if names.setting_role(name) == "causal")
+    return next((name for name in named if wanted[name].default is not None), None)
+
+
+def make_instance(
+    subject: Subject, case: Case, size: Size, causal: bool | None, context: Callable[[], Call]
+) -> Instance:
+    """`causal` is for the subject's own switch; `context` gives the call that the root makes to it."""
+    build = subject.recipe.build(size)
+    call = context() if subject.root else None
+    owner, rebuilt = _owner(subject, build, causal)
+    for module in modules_in(owner) if call is None or rebuilt else []:
+        module.training = False
+    instance = Instance(build, owner, entry(owner, subject.signature.method), _widths(subject, case, owner, call))
+    if call is None:
+        instance.given = _free_arguments(subject, build)
+        _prepare_caches(subject, build)
+    else:
+        instance.given = {name: call.arguments[name] for name in subject.signature.having("parent")}
+    instance.needs_drawing = call is None or rebuilt
+    instance.gather_weights()
+    return instance
+
+
+def _owner(subject: Subject, build: Build, causal: bool | None) -> tuple[Any, bool]:
+    if subject.root is None:
+        return build.root, False
+    if not subject.definition.is_class:
+        return build.namespace.get(subject.definition.key), False
+    try:
+        owner = follow(build.root, subject.path)
+    except KeyError:
+        raise Blocked(f"{subject.root.name} does not hold it at this size") from None
+    switch = switch_of(owner)
+    if causal is None or switch is None or type(owner) not in build.arguments:
+        return owner, False
+    arguments = build.arguments[type(owner)]
+    if arguments.get(switch, parameters(type(owner))[switch].default) == causal:
+        return owner, False
+    with subject.recipe.running(build.dtype):
+        known = {name: value for name, value in arguments.items() if name in parameters(type(owner))}
+        owner = type(owner)(**{**known, switch: causal})
+    make_traceable(owner)
+    return owner, True
+
+
+def _widths(subject: Subject, case: Case, owner: Any, call: Call | None) -> dict[str, int]:
+    signature = subject.signature
+    heads = case.heads if signature.layout in WITH_HEADS else 1
+    if call is not None:
+        seen = {
+            signature.roles[n]: call.values[n].data.shape[-1] for n in signature.having(*STREAMS) if n in call.values
+        }
+        width = seen.get("x", case.width)
+        keys = seen.get("key", seen.get("memory", width))
+        return {"x": heads * width, "memory": heads * keys, "values": heads * seen.get("value", keys)}
+    width = heads * case.head_size if subject.kind in ("attention", "rope") and subject.weightless else case.width
+    if subject.definition.is_class and not subject.varies("width"):
+        width = _own_width(owner) or width
+    return dict.fromkeys(("x", "memory", "values"), width)
+
+
+def _own_width(owner: Any) -> int | None:
+    for weight in weights_of(owner):
+        if not nn.parameter.is_lazy(weight.array):
+            return int(weight.array.shape[-1 if isinstance(weight.holder, (nn.Linear, nn.Embedding)) else 0])
+    return None
+
+
+def _free_arguments(subject: Subject, build: Build) -> dict[str, Any]:
+    signature, supplier = subject.signature, build.supplier
+    given = {name: supplier.value(name, short=True) for name in signature.having("setting")}
+    if wanted := signature.having("weight"):
+        one_head = len(wanted) == 3 and "heads" not in supplier.used
+        style = str(subject.recipe.hints.get("*weights", "in, out"))
+        maker = FreeWeights(subject.recipe.outline, build.size, signature.numpy, style, one_head)
+        with subject.recipe.running(build.dtype):
+            given |= {name: maker.make(subject.definition, name) for name in wanted}
+        make_traceable(given)
+    return given
+
+
+def _prepare_caches(subject: Subject, build: Build) -> None:
+    """Some models cannot run until they are told how large a cache to keep."""
+    for name in dir(type(build.root)):
+        if names.matches("setup(kv)?caches?", name):
+            with subject.recipe.running(build.dtype):
+                build.supplier.construct(getattr(build.root, name))

@@ -1,0 +1,173 @@
+"""What the learner's text tells without being run: who uses whom, which words occur, and on which lines."""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache, cached_property
+from typing import Any
+
+from ..loading import Definition, Program
+from ..tracing import Spot
+from . import names
+
+Function = ast.FunctionDef | ast.AsyncFunctionDef
+
+
+@cache
+def nodes(root: ast.AST) -> list[ast.AST]:
+    return list(ast.walk(root))
+
+
+def word(node: ast.AST) -> str:
+    """The name that a node stands for: `b` for `a.b`, `a["b"]`, `b(...)` or `b`."""
+    if isinstance(node, ast.Call):
+        return word(node.func)
+    if isinstance(node, ast.Subscript) and isinstance(key := getattr(node.slice, "value", None), str):
+        return key
+    fields = {ast.Name: "id", ast.Attribute: "attr", ast.arg: "arg", ast.keyword: "arg", ast.FunctionDef: "name"}
+    return str(getattr(node, fields[type(node)]) or "") if type(node) in fields else ""
+
+
+@cache
+def words(root: ast.AST) -> frozenset[str]:
+    return frozenset(map(word, nodes(root))) - {""}
+
+
+def methods(node: ast.AST) -> dict[str, Function]:
+    return {item.name: item for item in getattr(node, "body", []) if isinstance(item, Function)}
+
+
+def is_stub(function: ast.AST) -> bool:
+    """Whether it only passes, raises NotImplementedError or returns nothing."""
+
+    def empty(statement: ast.stmt) -> bool:
+        value = getattr(statement, "value", None)
+        if isinstance(statement, ast.Raise):
+            return "NotImplementedError" in words(statement)
+        nothing = value is None or (isinstance(value, ast.Constant) and not isinstance(value.value, (int, float)))
+        return isinstance(statement, (ast.Pass, ast.Expr, ast.Return)) and nothing
+
+    return isinstance(function, Function) and all(map(empty, function.body))
+
+
+class Outline:
+    def __init__(self, program: Program) -> None:
+        self.program = program
+        self.definitions = program.definitions
+        self._by_name: dict[str, list[Definition]] = {}
+        for definition in self.definitions:
+            self._by_name.setdefault(definition.name, []).append(definition)
+        self._closures: dict[Definition, list[Definition]] = {}
+        self._fields: dict[tuple[Definition, str], set[str]] = {}
+        self._files = {id(node): file for file, tree in program.trees.items() for node in _statements(tree)}
+
+    def file_of(self, definition: Definition) -> str:
+        return self._files[id(definition.node)]
+
+    def named(self, name: str, near: Definition | None = None) -> Definition | None:
+        """The definition that a name stands for: the one in the same file, or else one in the nearest folder."""
+        found = self._by_name.get(name, [])
+        if near is None or len(found) < 2:
+            return found[0] if found else None
+        file = self.file_of(near)
+        imported = {part for node in nodes(self.program.trees[file]) for part in _imported_from(node, name)}
+        return max(found, key=lambda d: (self.file_of(d) == file, d.place.file.rpartition("/")[2][:-3] in imported))
+
+    def closure(self, definition: Definition) -> list[Definition]:
+        """A definition, and all that it uses, directly or not."""
+        if definition not in self._closures:
+            found = [definition]
+            for current in found:
+                used = (
+                    self.named(name, current) for name in sorted(words(current.node) - methods(current.node).keys())
+                )
+                found += dict.fromkeys(other for other in used if other is not None and other not in found)
+            self._closures[definition] = found
+        return self._closures[definition]
+
+    def vocabulary(self, definition: Definition) -> set[str]:
+        return {name for used in self.closure(definition) for name in words(used.node)}
+
+    def find(self, definitions: Iterable[Definition], test: Callable[[Any], object]) -> Iterator[tuple[Any, Spot]]:
+        """The nodes that pass a test, each definition from the top down."""
+        for definition in definitions:
+            found = [node for node in nodes(definition.node) if hasattr(node, "lineno") and test(node)]
+            for node in sorted(found, key=lambda node: node.lineno):  # type: ignore[attr-defined]
+                yield node, (self.file_of(definition), node.lineno)  # type: ignore[attr-defined]
+
+    def fields(self, definition: Definition, config: str = "") -> set[str]:
+        """What the code reads from its config: `config.x`, `self.config.x` and `config["x"]`."""
+        if (definition, config) not in self._fields:
+            every = [node for used in self.closure(definition) for node in nodes(used.node)]
+            holders = [(node, word(node.value)) for node in every if isinstance(node, (ast.Attribute, ast.Subscript))]
+            read = {
+                word(node) for node, name in holders if name and (name == config or names.matches(names.CONFIGS, name))
+            }
+            called = {
+                word(node) for node in every if isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute)
+            }
+            self._fields[definition, config] = read - {name for name in called if not names.setting_role(name)} - {""}
+        return self._fields[definition, config]
+
+    def holding(self, spot: Spot) -> Definition | None:
+        inside = (d for d in self.definitions if d.node.lineno <= spot[1] <= (d.node.end_lineno or 0))
+        return next((definition for definition in inside if self.file_of(definition) == spot[0]), None)
+
+    def text(self, definition: Definition) -> str:
+        """Its source, comments included."""
+        lines = range(definition.node.lineno, (definition.node.end_lineno or 0) + 1)
+        return "\n".join(self.program.line(self.program.place(self.file_of(definition), line)) for line in lines)
+
+    @cached_property
+    def everything(self) -> list[ast.AST]:
+        return [node for tree in self.program.trees.values() for node in nodes(tree)]
+
+    @cached_property
+    def bases(self) -> list[float]:
+        """The numbers that could be the base of a sinusoid or a rotation."""
+        numbers = [node.value for node in self.everything if isinstance(node, ast.Constant)]
+        large = [float(n) for n in numbers if isinstance(n, (int, float)) and 100 <= n <= 1e7 and n % 100 == 0]
+        return list(dict.fromkeys([10000.0, *sorted(large, key=lambda n: -large.count(n))]))[:8]
+
+    @cached_property
+    def literals(self) -> dict[str, Any]:
+        """The plain values that settings are given anywhere: in dicts, keywords, attributes and argparse."""
+        found: dict[str, Any] = {}
+        for node in self.everything:
+            for name, value in _settings_in(node):
+                with contextlib.suppress(ValueError, TypeError):
+                    found.setdefault(name, ast.literal_eval(value))
+        return found
+
+    @cached_property
+    def helpers(self) -> list[Definition]:
+        """Classes that may be needed to build or call another, though it does not name them."""
+        wanted = (names.CONFIGS, names.ARGUMENTS["cache"], *(names.KINDS[kind] for kind in names.SUBMODULES))
+        classes = [definition for definition in self.definitions if definition.is_class]
+        return [d for d in classes if "dataclass" in words(d.node) or any(names.matches(p, d.name) for p in wanted)]
+
+
+def _statements(node: ast.AST) -> Iterator[ast.AST]:
+    for child in ast.iter_child_nodes(node):
+        yield child
+        if not isinstance(child, (ast.ClassDef, ast.FunctionDef, ast.expr)):
+            yield from _statements(child)
+
+
+def _imported_from(node: ast.AST, name: str) -> list[str]:
+    is_source = isinstance(node, ast.ImportFrom) and any(alias.name in (name, "*") for alias in node.names)
+    return (getattr(node, "module", None) or "").split(".") if is_source else []
+
+
+def _settings_in(node: ast.AST) -> list[tuple[str, ast.expr]]:
+    if isinstance(node, ast.Dict):
+        pairs = zip(node.keys, node.values, strict=True)
+        return [(str(key.value), value) for key, value in pairs if isinstance(key, ast.Constant)]
+    if isinstance(node, ast.Call) and word(node) == "add_argument":
+        flag = str(getattr(node.args[-1], "value", "")) if node.args else ""
+        return [(flag.strip("-").replace("-", "_"), k.value) for k in node.keywords if k.arg == "default"]
+    if isinstance(node, ast.Call) and word(node) in ("dict", "SimpleNamespace", "Namespace"):
+        return [(keyword.arg, keyword.value) for keyword in node.keywords if keyword.arg]
+    return []

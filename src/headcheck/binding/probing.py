@@ -1,0 +1,295 @@
+"""Finds a way to build and call a subject, by trying the likely ones until its attention runs along the tokens."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import nn
+
+from ..anatomy import Anatomy, wire
+from ..tracing import Call
+from . import names
+from .case import CONTEXTS, PROBE, VOCABULARY, Case, Size
+from .errors import Blocked, Crash, Hollow, Unbound
+from .free_weights import is_weight_name
+from .guessing import has_waves
+from .inference import infer_roles
+from .mask_probing import stand_ins
+from .masks import MaskForm
+from .outline import methods, words
+from .recipe import Recipe
+from .signature import ENTRIES, STREAMS, Signature, entry, readings
+from .small_parts import misfit
+from .subject import Limits, Subject
+from .supply import NOTHING
+from .unit import Unit
+from .weights import modules_in
+
+# Other readings of names that have two meanings, and other ways to store a function's weights.
+OTHER_HINTS: list[dict[str, str | int]] = [
+    {"hidden": "width"}, {"head_size": "width"}, {"*weights": "out, in"}, {"*weights": "per head"}, {"width": "head_size"},
+]  # fmt: skip
+LAYOUTS_BY_RANK = {
+    4: ["heads first", "heads second"], 3: ["batch first", "sequence first"], 2: ["unbatched", "columns"], 1: ["one vector"],
+}  # fmt: skip
+Failure = Crash | Hollow | Unbound | Blocked
+
+
+@dataclass
+class Attempt:
+    recipe: Recipe
+    signature: Signature
+    masks: list[MaskForm]
+    kind: str
+    case: Case
+    oddness: int = 0  # 0 is as good as it gets
+
+
+def find_calling(subject: Subject, call: Call | None = None) -> None:
+    """Settle the subject's recipe, signature and probe, or raise what stands in the way."""
+    failures: list[tuple[Attempt, Failure]] = []
+    for recipe, case in _trials(subject):
+        working = []
+        for attempt in _attempts(subject, recipe, case, call, failures):
+            try:
+                attempt.oddness = _try(subject, attempt)
+            except (Crash, Hollow, Unbound, Blocked) as failure:
+                failures.append((attempt, failure))
+                continue
+            working.append(attempt)
+            if not attempt.oddness:
+                break
+        if working:
+            _adopt(subject, min(working, key=lambda attempt: attempt.oddness))
+            first = failures[0][1] if failures and case != subject.limits.apply(PROBE) else None
+            subject.stumble = first if isinstance(first, Crash) and not first.refusal else None
+            return
+    if not failures:
+        raise Unbound("headcheck cannot tell which of its arguments are the inputs.")
+    attempt, failure = _most_telling(failures)
+    _adopt(subject, attempt)
+    raise _blamed(subject, failure)
+
+
+def _trials(subject: Subject) -> Iterator[tuple[Recipe, Case]]:
+    """First other readings of the code, at the usual size; then the sizes at which slips stay hidden."""
+    probe = subject.limits.apply(PROBE)
+    if subject.root is None:
+        subject.recipe = infer_roles(subject.recipe, _size(probe)) if subject.definition.is_class else subject.recipe
+    recipe = subject.recipe
+    yield recipe, probe
+    if subject.root is not None:
+        yield recipe, subject.root.probe
+    else:
+        used = recipe.supplier.used if recipe.supplier else set()
+        for hints in OTHER_HINTS:
+            if used & hints.keys() or ("*weights" in hints and not subject.definition.is_class):
+                yield recipe.but(hints), probe
+        yield recipe.but({}, torch.float32), probe
+    for case in (
+        probe.but(keys=probe.length),
+        probe.but(length=CONTEXTS[0], keys=CONTEXTS[0]),
+        probe.but(batch=probe.heads),
+        probe.but(batch=probe.length, keys=probe.length),
+    ):
+        yield recipe, case
+    if subject.root is None:
+        own = recipe.supplier.defaults if recipe.supplier else {}
+        heads, width = own.get("heads", 8), own.get("width", 0)
+        for heads, head_size in dict.fromkeys([(heads, width // heads or 8), (8, 8), (8, 64), (12, 64), (1, 8)]):  # noqa: B020
+            yield recipe, probe.but(heads=heads, head_size=head_size)
+    yield recipe, probe.but(batch=1)
+
+
+def _size(case: Case) -> Size:
+    return Size(case.heads, case.head_size, case.layers, case.context)
+
+
+def _attempts(
+    subject: Subject, recipe: Recipe, case: Case, call: Call | None, failures: list[Any]
+) -> Iterator[Attempt]:
+    try:
+        function, method = _function(subject, recipe, case, call)
+    except (Crash, Unbound, Hollow) as failure:
+        failures.append((Attempt(recipe, Signature("", {}), [], subject.kind, case), failure))
+        return
+    is_weight: Callable[[str], bool] = lambda name: is_weight_name(recipe.outline, subject.definition, name)  # noqa: E731
+    for reading in readings(function, is_weight, call):
+        for signature in _variants(subject, recipe, reading.but(method=method), call):
+            for kind in _shapes(subject, signature, call):
+                for masks in stand_ins(signature, kind, call, case):
+                    yield Attempt(recipe, signature, masks, kind, case)
+
+
+def _function(subject: Subject, recipe: Recipe, case: Case, call: Call | None) -> tuple[Callable[..., Any], str]:
+    if call is not None and call.code is not None:
+        if call.owner is None:
+            return recipe.build(_size(case)).namespace.get(subject.definition.key), ""  # type: ignore[return-value]
+        return getattr(call.owner, call.code.co_name), call.code.co_name
+    root = recipe.build(_size(case)).root
+    if not subject.definition.is_class:
+        return root, ""
+    has = [
+        name
+        for name in (*ENTRIES, "encode")
+        if getattr(type(root), name, None) not in (None, getattr(nn.Module, name, None))
+    ]
+    public = [name for name in methods(subject.definition.node) if names.matches(".*(attend|attention|compute)", name)]
+    if has[:1] == ["encode"] and not hasattr(root, "decode"):
+        has = []
+    if not has and (isinstance(root, nn.Module) or not public):
+        raise Hollow("Not written yet: it has no `forward`.")
+    method = (has or public)[0]
+    return entry(root, method), method
+
+
+def _variants(subject: Subject, recipe: Recipe, signature: Signature, call: Call | None) -> Iterator[Signature]:
+    if subject.kind == "positions" and call is None and names.setting_role(next(iter(signature.roles)), short=True):
+        signature = signature.but(roles=dict.fromkeys(signature.required, "setting"))
+    fixed = {
+        signature.roles[name]: 1
+        for name in signature.having("targets", "segments", "positions")
+        if name in signature.required
+    }
+    extras = [fixed, *({**fixed, "positions": rank} for rank in (1, 2) if signature.having("positions"))]
+    for numpy, tokens in _array_kinds(subject, recipe, signature, call):
+        for layout in _layouts(subject, signature, call, tokens):
+            for extra in extras:
+                yield signature.but(numpy=numpy, tokens=tokens, layout=layout, fixed=extra)
+
+
+def _array_kinds(subject: Subject, recipe: Recipe, signature: Signature, call: Call | None) -> list[tuple[bool, bool]]:
+    """Whether it takes NumPy arrays, and whether it takes tokens."""
+    if call is not None:
+        x = next((call.values[name].data for name in signature.having("x")), torch.zeros(1))
+        return [(not isinstance(x, torch.Tensor), "int" in str(x.dtype))]
+    said = recipe.outline.vocabulary(subject.definition)
+    is_torch = bool(said & {"torch", "nn", "F", "Tensor", "Module"})
+    libraries = [True] if said & {"np", "numpy"} and not is_torch else [False] if is_torch else [False, True]
+    tokens = [True, False] if subject.kind == "gpt" else [False, True] if subject.kind == "positions" else [False]
+    return [(numpy, token) for token in tokens for numpy in libraries]
+
+
+def _layouts(subject: Subject, signature: Signature, call: Call | None, tokens: bool) -> list[str]:
+    if not subject.weightless or subject.kind == "positions":
+        if call is None or not signature.having("x"):
+            return ["batch first", "sequence first", "unbatched"]
+        x, probe = call.values[signature.having("x")[0]].data, subject.root.probe if subject.root else PROBE
+        if x.ndim + tokens == 2:
+            return ["unbatched"]
+        time_first = x.shape[0] in (probe.length, probe.keys) and x.shape[1] == probe.batch
+        return ["sequence first"] if time_first else ["batch first"]
+    ranks = {"softmax": [3, 2, 1], "attention": [4, 3, 2], "rope": [4, 3, 2]}[subject.kind]
+    if call is not None:
+        ranks = [min(call.values[signature.having("x")[0]].data.ndim, ranks[0] if subject.kind != "softmax" else 4)]
+    if signature.having("axis"):
+        ranks = [max(ranks[0], 2)]
+    layouts = [layout for rank in ranks for layout in LAYOUTS_BY_RANK[rank]]
+    return [
+        name for name in layouts if name != "columns" or (subject.kind == "softmax" and not signature.having("axis"))
+    ]
+
+
+def _shapes(subject: Subject, signature: Signature, call: Call | None) -> list[str]:
+    """The kinds that differ in which inputs they take."""
+    if subject.weightless:
+        return [subject.kind]
+    if signature.having("n_train") or names.matches(
+        ".*(table|tabular|tab[a-z]*(block|layer)).*", subject.definition.name
+    ):
+        return ["table_block"] if not signature.tokens else ["gpt"]
+    alone = "gpt" if signature.tokens else "block"
+    paired = "encoder_decoder" if signature.tokens else "decoder_block"
+    others = signature.having("memory") or (signature.having("key") if len(signature.having(*STREAMS)) > 2 else [])
+    if not others:
+        return [alone]
+    if call is not None:
+        distinct = others[0] in call.values and call.values[others[0]] is not call.values.get(signature.having("x")[0])
+        return [paired, alone] if distinct else [alone]
+    return [paired, alone]
+
+
+def _adopt(subject: Subject, attempt: Attempt) -> None:
+    subject.recipe, subject.signature, subject.masks = attempt.recipe, attempt.signature, attempt.masks
+    subject.needs_masks, subject.probe = bool(attempt.masks), attempt.case
+    subject.kind = attempt.kind
+    subject.instances.clear()
+
+
+def _try(subject: Subject, attempt: Attempt) -> int:
+    """How far from right the code looks when it is called in this way."""
+    meant = subject.kind
+    _adopt(subject, attempt)
+    try:
+        if subject.root is None and attempt.signature.tokens:
+            subject.limits.vocabulary = _vocabulary(attempt)
+        unit = Unit(subject, attempt.case if subject.is_batched else subject.fit(attempt.case))
+        if subject.weightless:
+            return misfit(unit)
+        anatomy = unit.dissect(unit.input())
+        if attempt.masks and not torch.as_tensor(anatomy.output.data).isfinite().all():
+            return 5
+        return _oddness(unit, anatomy)
+    finally:
+        subject.kind = meant
+
+
+def _vocabulary(attempt: Attempt) -> int:
+    build = attempt.recipe.build(_size(attempt.case))
+    tables = [module.num_embeddings for module in modules_in(build.root) if isinstance(module, nn.Embedding)]
+    return VOCABULARY if "vocabulary" in build.supplier.used or not tables else min(VOCABULARY, tables[0])
+
+
+def _oddness(unit: Unit, anatomy: Anatomy) -> int:
+    kind, length = unit.subject.kind, unit.case.length
+    if kind in ("decoder_block", "encoder_decoder"):
+        sides = {stream for part in anatomy.embeddings for stream in part.output.origins}
+        if len(anatomy.attentions) < 2 or not anatomy.feed_forwards or (kind == "encoder_decoder" and len(sides) < 1):
+            return 4
+    own = [part for part in anatomy.attentions if part.sources["key"].origins == part.source.origins >= {"x"}]
+    if not own or kind == "table_block":
+        return 3 * (kind == "decoder_block")
+    site = own[0].sites[0]
+    along_tokens = (
+        site.query.data.shape[-2] == length
+        if site.weights is None
+        else list(site.scores.outputs[0].data.shape).count(length) > 1
+    )
+    tables = [term for term in wire(anatomy).main.entry if not term.live] if anatomy.embeddings else []
+    positions_agree = all(length in table.data.shape for table in tables)
+    # `nn.MultiheadAttention` takes the sequence first unless it is told otherwise, which is often overlooked.
+    library = any(isinstance(module, nn.MultiheadAttention) for module in modules_in(unit.instance.owner))
+    return (1 if library else 2) * (not along_tokens) + (2 if library else 1) * (not positions_agree)
+
+
+def _most_telling(failures: list[tuple[Attempt, Failure]]) -> tuple[Attempt, Failure]:
+    """The first way of calling it is the likeliest; but one that got as far as a result says more."""
+    return next((pair for pair in failures if isinstance(pair[1], Hollow)), failures[0])
+
+
+def _blamed(subject: Subject, failure: Failure) -> Failure:
+    """A crash is the learner's only if nothing that we passed was a guess."""
+    if not isinstance(failure, Crash):
+        return failure
+    supplier, error = subject.recipe.supplier, failure.error
+    unknown = getattr(error, "name", None) if isinstance(error, NameError) else None
+    if supplier is not None and unknown in getattr(getattr(supplier, "namespace", None), "unknown", ()):
+        return Unbound(f"It reads the global `{unknown}`, which only running the script would set.")
+    certain = isinstance(error, (NameError, NotImplementedError, SystemExit)) or "__init__() call" in str(error)
+    guesses = [name for name, own in (supplier.strange.items() if supplier else []) if own is NOTHING]
+    guesses += [name for name, hint in subject.recipe.hints.items() if isinstance(hint, int) and hint == PROBE.width]
+    if not failure.spots or (not certain and (guesses or subject.signature.guessed)):
+        return Unbound(f"headcheck found no way to call it. Its best guess ended in {failure}.")
+    return failure
+
+
+def first_limits(subject: Subject) -> Limits:
+    """The limits that the text shows."""
+    outline, maker = subject.recipe.outline, subject.recipe.factory or subject.definition
+    normalises = any(
+        "norm" in name.lower() for used in outline.closure(maker) for name in (used.name, *words(used.node))
+    )
+    return Limits(even=has_waves(outline, maker) or subject.kind == "rope", least_width=4 if normalises else 1)

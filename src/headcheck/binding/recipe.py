@@ -1,0 +1,154 @@
+"""A recipe builds one outermost definition at any size. All the parts inside it share its builds."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+from ..loading import Definition, Namespace
+from . import names
+from .case import Size
+from .errors import Crash, Unbound, learner_code
+from .outline import Outline, words
+from .supply import Supplier
+from .weights import make_traceable, walk
+
+MOST_PARAMETERS = 60_000_000
+
+
+@dataclass(eq=False)
+class Build:
+    size: Size
+    root: Any  # an instance, or a function
+    namespace: Namespace
+    supplier: Supplier
+    dtype: torch.dtype
+    arguments: dict[type, dict[str, Any]]  # what each class with a causal switch was first built with
+    stored: list[tuple[Any, Any, Any]]  # the tensors held as plain attributes, before any call
+    weights: list[Any] = field(default_factory=list)  # the root's, once they are drawn
+
+
+@dataclass(eq=False)
+class Recipe:
+    outline: Outline
+    definition: Definition
+    factory: Definition | None = None
+    hints: dict[str, str | int] = field(default_factory=dict)
+    dtype: torch.dtype = torch.float64
+    device: str = "cpu"
+    supplier: Supplier | None = None  # of the latest attempt, even a failed one
+    _builds: dict[Size, Build | Crash] = field(default_factory=dict)
+
+    def but(self, hints: dict[str, str | int], dtype: torch.dtype | None = None) -> Recipe:
+        return Recipe(self.outline, self.definition, self.factory, self.hints | hints, dtype or self.dtype, self.device)
+
+    def build(self, size: Size) -> Build:
+        if size not in self._builds:
+            try:
+                self._builds[size] = self.make(size)
+            except Crash as crash:
+                self._builds[size] = crash
+        built = self._builds[size]
+        if isinstance(built, Crash):
+            raise built
+        return built
+
+    def make(self, size: Size, values: dict[str, Any] | None = None, most: int = MOST_PARAMETERS) -> Build:
+        """A build of its own. `values` overrule the supplier's, by role."""
+        outline, maker = self.outline, self.factory or self.definition
+        dtype = torch.float32 if size.flavour == "fresh" else self.dtype
+        keys = [used.key for definition in (maker, *outline.helpers) for used in outline.closure(definition)]
+        torch.default_generator.manual_seed(size.width)
+        np.random.seed(size.width)
+        with self.running(dtype), _limited(most):
+            supplier = self.supplier = Supplier(outline, maker, size, self.hints, self.device)
+            supplier.values |= values or {}
+            namespace = supplier.namespace = outline.program.instantiate(supplier.choose, keys)
+            arguments = self._watch_switches(namespace)
+            supplier.fill_config_classes()
+            root: Any = namespace.get(maker.key)
+            if root is None:
+                raise Unbound(f"{maker.name} could not be defined without running the script.")
+            if self.definition.is_class:
+                root = supplier.construct(root)
+        make_traceable(root)
+        stored = [found for found in walk(root) if _is_plain_attribute(*found)]
+        return Build(size, root, namespace, supplier, dtype, arguments, stored)
+
+    @contextmanager
+    def running(self, dtype: torch.dtype) -> Iterator[None]:
+        """The settings under which the learner's code runs."""
+        before = torch.get_default_dtype()
+        torch.set_default_dtype(dtype)
+        try:
+            device = nullcontext() if self.device == "cpu" else torch.device(self.device)
+            with device, learner_code(self.outline.program.owns):
+                yield
+        finally:
+            if torch.get_default_dtype() == dtype:  # if the code changed it, the guard should see that
+                torch.set_default_dtype(before)
+
+    def _watch_switches(self, namespace: Namespace) -> dict[type, dict[str, Any]]:
+        arguments: dict[type, dict[str, Any]] = {}
+        for definition in self.outline.closure(self.factory or self.definition):
+            kind = namespace.get(definition.key)
+            if isinstance(kind, type) and any(names.setting_role(name) == "causal" for name in words(definition.node)):
+                _watch(kind, arguments)
+        return arguments
+
+
+@contextmanager
+def exact_kernels() -> Iterator[None]:
+    """PyTorch's fast paths change results: the CPU flash kernel misreads a float32 mask on float64 scores."""
+    fast = torch.backends.mha.get_fastpath_enabled()
+    torch.backends.mha.set_fastpath_enabled(False)
+    try:
+        with sdpa_kernel(SDPBackend.MATH):
+            yield
+    finally:
+        torch.backends.mha.set_fastpath_enabled(fast)
+
+
+def _watch(kind: type, arguments: dict[type, dict[str, Any]]) -> None:
+    original = kind.__init__  # type: ignore[misc]
+
+    @functools.wraps(original)
+    def noting(self: Any, *args: Any, **kwargs: Any) -> None:
+        original(self, *args, **kwargs)
+        if type(self) is kind and kind not in arguments:
+            arguments[kind] = dict(list(inspect.signature(original).bind(self, *args, **kwargs).arguments.items())[1:])
+
+    kind.__init__ = noting  # type: ignore[misc]
+
+
+def _is_plain_attribute(path: Any, member: Any, holder: Any) -> bool:
+    return isinstance(member, torch.Tensor) and isinstance(holder, nn.Module) and path[-1] in vars(holder)
+
+
+@contextmanager
+def _limited(most: int) -> Iterator[None]:
+    total = 0
+
+    def count(module: nn.Module, name: str, parameter: nn.Parameter) -> None:
+        nonlocal total
+        total += 0 if nn.parameter.is_lazy(parameter) else parameter.numel()
+        if total > most:
+            raise Unbound(
+                f"It has over {most:,} parameters, and headcheck found no way to build it smaller. "
+                "Take its width, heads and layers as arguments."
+            )
+
+    handle = nn.modules.module.register_module_parameter_registration_hook(count)
+    try:
+        yield
+    finally:
+        handle.remove()

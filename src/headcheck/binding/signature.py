@@ -1,0 +1,140 @@
+"""Which argument of a call is what, how its tensors are laid out, and where the result is."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from itertools import permutations
+from typing import Any
+
+from torch import Tensor
+
+from ..oracle import merge_heads, split_heads
+from ..tracing import Array, Call, arrays_in
+from . import names
+from .supply import NOTHING, parameters
+
+Convert = Callable[[Tensor, int], Tensor]
+# From (batch, length, width) to the code's layout, and back. The second argument is the number of heads.
+LAYOUTS: dict[str, tuple[Convert, Convert]] = {
+    "batch first": (lambda x, _: x, lambda x, _: x),
+    "sequence first": (lambda x, _: x.transpose(0, 1), lambda x, _: x.transpose(0, 1)),
+    "heads first": (split_heads, lambda x, _: merge_heads(x)),
+    "heads second": (lambda x, heads: x.unflatten(-1, (heads, -1)), lambda x, _: x.flatten(2)),
+    "unbatched": (lambda x, _: x[0], lambda x, _: x[None]),
+    "columns": (lambda x, _: x[0].transpose(0, -1), lambda x, _: x.transpose(0, -1)[None]),
+    "one vector": (lambda x, _: x[0, 0], lambda x, _: x[None, None]),
+}
+UNBATCHED = ("unbatched", "columns", "one vector")
+WITH_HEADS = ("heads first", "heads second")
+STREAMS = ("x", "key", "value", "memory")
+ENTRIES = ("forward", "__call__")
+
+
+@dataclass(frozen=True, eq=False)
+class Signature:
+    """Roles beyond those in `names.ARGUMENTS`: "x"; "weight"; "setting", a size; "parent", as the file passed it."""
+
+    method: str
+    roles: dict[str, str]
+    required: frozenset[str] = frozenset()
+    layout: str = "batch first"
+    tokens: bool = False
+    numpy: bool = False
+    guessed: bool = False  # some required argument has a role that its name does not vouch for
+    fixed: dict[str, Any] = field(default_factory=dict)
+
+    def but(self, **changes: Any) -> Signature:
+        return replace(self, **changes)
+
+    def having(self, *roles: str) -> list[str]:
+        return [name for name, role in self.roles.items() if role in roles]
+
+
+def entry(owner: Any, method: str) -> Callable[..., Any]:
+    """What to call. A model with only `encode` and `decode` gets the `forward` that joins them."""
+    if method != "encode":
+        return owner if not method else getattr(owner, method)  # type: ignore[no-any-return]
+    encoding, decoding = parameters(owner.encode), parameters(owner.decode)
+    memory = next(name for name in decoding if names.role_in(names.ARGUMENTS, name) in ("memory", "source"))
+
+    def forward(**given: Any) -> Any:
+        given[memory] = arrays_in(owner.encode(**{name: given[name] for name in encoding if name in given}))[0]
+        states = owner.decode(**{name: given[name] for name in decoding if name in given})
+        return owner.project(states) if hasattr(owner, "project") else states
+
+    joined = {**encoding, **{name: p for name, p in decoding.items() if name != memory}}
+    forward.__signature__ = inspect.Signature([p.replace(kind=p.KEYWORD_ONLY) for p in joined.values()])  # type: ignore[attr-defined]
+    return forward
+
+
+def readings(function: Callable[..., Any], is_weight: Callable[[str], bool], call: Call | None) -> Iterator[Signature]:
+    """The ways to read a call's arguments, the likeliest first. `call` is how the file itself called it."""
+    wanted = parameters(function)
+    required = frozenset(name for name, p in wanted.items() if p.default is NOTHING)
+    roles = {name: _role(p, at == 0, is_weight, call) for at, (name, p) in enumerate(wanted.items())}
+    streams = [
+        name for name, role in roles.items() if role in ("?", "query", "key", "value", "memory", "source", "target")
+    ]
+    if len(streams) == 1 and required.intersection(ambiguous := [n for n, role in roles.items() if role == "targets"]):
+        yield Signature("", _with_streams(roles, {streams[0]: "memory", ambiguous[0]: "x"}), required, guessed=True)
+    for assigned, guessed in _stream_roles({name: roles[name] for name in streams}):
+        yield Signature("", _with_streams(roles, assigned), required, guessed=guessed)
+
+
+def _with_streams(roles: dict[str, str | None], assigned: dict[str, str]) -> dict[str, str]:
+    return {name: role for name, role in (roles | assigned).items() if role is not None}
+
+
+def _role(parameter: inspect.Parameter, first: bool, is_weight: Callable[[str], bool], call: Call | None) -> str | None:
+    name, default = parameter.name, parameter.default
+    role = names.role_in(names.ARGUMENTS, name)
+    is_stream = role in ("query", "key", "value", "memory", "source", "target")
+    if isinstance(default, bool) or parameter.annotation in (bool, "bool"):
+        if role == "mask" and names.setting_role(name) == "causal":
+            return "causal"
+        return (
+            role if role in ("causal", "use_cache") else "parent" if call else None if default is not NOTHING else "off"
+        )
+    if call is not None:
+        value = call.values.get(name)
+        if value is not None and value.live and role != "mask":
+            return role if is_stream or (role == "targets" and not first) else "?"
+        if value is not None and "bool" in str(value.data.dtype):
+            return "mask"
+        kept = role in ("mask", "causal", "cache", "use_cache", "offset", "tile", "n_train", "targets", "axis")
+        return role if kept or (is_stream and call.arguments.get(name) is None) else "parent"
+    if first and not is_stream:
+        return "?"
+    if role is None and is_weight(name):
+        return "weight"
+    if role is None and names.setting_role(name, short=True) and (default is NOTHING or type(default) is int):
+        return "setting"
+    return role or ("?" if default is NOTHING else None)
+
+
+def _stream_roles(streams: dict[str, str | None]) -> Iterator[tuple[dict[str, str], bool]]:
+    said = list(streams.values())
+    if len(streams) == 1:
+        yield dict.fromkeys(streams, "x"), False
+    elif len(streams) == 2 and "key" in said and "query" in said:
+        yield {name: "x" if role == "query" else "memory" for name, role in streams.items()}, False
+    elif len(streams) == 2:
+        first, second = streams
+        swapped = said[0] in ("memory", "source", "key") or said[1] in ("target", "query")
+        yield {first: "memory" if swapped else "x", second: "x" if swapped else "memory"}, said[1] == "?"
+        if said[1] == "?":
+            yield {first: "x" if swapped else "memory", second: "memory" if swapped else "x"}, True
+    elif len(streams) == 3 and said.count("key") == said.count("value") == 1:
+        yield {name: role if role in ("key", "value") else "x" for name, role in streams.items()}, False  # type: ignore[misc]
+    elif len(streams) == 3:
+        for order in permutations(("x", "key", "value")):
+            yield dict(zip(streams, order, strict=True)), True
+
+
+def main_result(result: Any) -> Array | None:
+    """The output among what was returned: the logits if they are named, or else the first array that is no loss."""
+    named = result.get("logits") if isinstance(result, dict) else getattr(result, "logits", None)
+    found = arrays_in(result if named is None else named)
+    return next((array for array in found if array.ndim and "float" in str(array.dtype)), None)

@@ -1,0 +1,46 @@
+"""The parts without weights are judged from outside: try the valid designs, and keep the one that matches."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from ..oracle import Style, agree
+from ..oracle.fitting import best_fit, clean_fit
+from ..oracle.positions import ropes, sinusoids
+from .errors import Hollow
+from .observing import observe
+from .reading import Choices
+from .unit import Unit
+
+
+def misfit(unit: Unit) -> int:
+    """0 if the unit is right in some valid design, which is then noted in the subject; more, the further off it is."""
+    subject, inputs = unit.subject, unit.input()
+    output, bases = unit(inputs), subject.recipe.outline.bases
+    if subject.kind == "attention":
+        if inputs.values is None or output.shape != inputs.values.shape:
+            raise Hollow(f"It returns the shape {tuple(output.shape)}, and not one vector for each query.")
+        seen = observe(unit, inputs)[0].observation
+        both = [replace(seen, sight=replace(seen.sight, causal=causal)) for causal in (False, True)]
+        if any(clean_fit(observation, [Style()]) for observation in both):
+            return _unless_batched(unit)
+        return min((len(fit.slips) for observation in both if (fit := best_fit(observation, [Style()]))), default=8)
+    designs = {
+        "softmax": [Choices()],
+        "rope": [Choices(rope=rope) for rope in ropes(bases)],
+        "positions": [Choices(sinusoid=wave, input_scale=scale) for scale in (0, -1, 1) for wave in sinusoids(bases)],
+    }[subject.kind]
+    returns_table = subject.kind == "positions" and agree(unit(inputs.changed_samples(slice(None))), output, 1e-9)
+    designs = [design for design in designs if (design.input_scale < 0) == returns_table]
+    for subject.choices in designs:
+        if agree(output, unit.expected(inputs), 2e-4 if subject.kind != "rope" else 1e-2):
+            return _unless_batched(unit)
+    subject.choices = designs[0]
+    return 8 + (output.shape[:2] != inputs.x.shape[:2])
+
+
+def _unless_batched(unit: Unit) -> int:
+    """Code that speaks of batches is not let off by being right on a single sequence."""
+    subject = unit.subject
+    spoken = "batch" in subject.recipe.outline.text(subject.definition).lower()
+    return 9 if spoken and not subject.is_batched and subject.root is None else 0
