@@ -1,0 +1,164 @@
+"""What is true of every part of a transformer, from a softmax to a whole model."""
+
+import torch
+from torch import nn
+
+from headcheck.binding.usage import loose_tables, unregistered, weights_meant_for_use
+from headcheck.suite import (
+    EVERY_KIND,
+    Case,
+    Subject,
+    assert_differs,
+    assert_finite,
+    assert_same,
+    cases,
+    gradients_of,
+    has_gradients,
+    invariant,
+    require,
+)
+
+WITH_WEIGHTS = [kind for kind in EVERY_KIND if kind not in ("softmax", "positions", "rope")]
+MODULES = [kind for kind in WITH_WEIGHTS if kind != "attention"]
+
+
+def is_torch_module(subject: Subject) -> bool:
+    return isinstance(subject.build(subject.probe).instance.owner, nn.Module)
+
+
+def reads_its_input(subject: Subject) -> bool:
+    return subject.kind != "positions" or subject.choices.input_scale >= 0
+
+
+@invariant(of=EVERY_KIND)
+def test_runs(subject: Subject, case: Case) -> None:
+    """It runs on valid input, and computes finite numbers from it, one vector for each token.
+
+    Code that returns zeros, noise or its own input would pass many of the other checks, so it stops here.
+    """
+    unit = subject.build(case)
+    inputs = unit.input()
+    output = unit(inputs)
+    require(output.shape[:2] == inputs.x.shape[:2] and output.ndim > 2, f"Yours has the shape {tuple(output.shape)}.")
+    assert_finite(output)
+    if case == subject.fit(subject.probe):
+        require(not torch.equal(output, inputs.x.double()), "It returns its input unchanged.")
+        torch.manual_seed(0)
+        before = unit.afresh(inputs)
+        torch.manual_seed(0)
+        after = unit(inputs.changed_samples(slice(None)))
+        require(
+            not torch.equal(before, after) or not reads_its_input(subject), "Its output does not depend on its input."
+        )
+
+
+@invariant(of=EVERY_KIND, when=lambda subject: not subject.signature.numpy and not subject.tapped)
+def test_shape_and_dtype_are_kept(subject: Subject, case: Case) -> None:
+    """Float32 in gives float32 out, in the same shape as in float64.
+
+    A table built in another type silently changes the type of everything after it.
+    """
+    unit, precise = subject.untouched(case), subject.build(case)
+    inputs = unit.input()
+    dtype = unit.output_dtype(inputs)
+    require(dtype == torch.float32, f"Yours is {dtype}, expected torch.float32.")
+    require(unit(inputs).shape == precise(inputs).shape, "The shape depends on the type.")
+
+
+@invariant(
+    of=EVERY_KIND, when=lambda s: s.is_batched and reads_its_input(s), cases=cases(min_batch=2), fault="samples-mixed"
+)
+def test_samples_are_independent(subject: Subject, case: Case) -> None:
+    """A sample's output does not depend on the other samples in its batch.
+
+    If it does, the model learns from its neighbours in training, and has none at inference.
+    """
+    unit = subject.build(case)
+    inputs = unit.input()
+    changed = inputs.changed_samples(slice(1, None))
+    before, after = unit(inputs), unit(changed)
+    assert_same(after[0], before[0], "before the other samples changed")
+    assert_differs(
+        before[1:], after[1:], lambda: (unit.expected(inputs), unit.expected(changed)), "A sample's own input"
+    )
+
+
+@invariant(of=EVERY_KIND, fault="input-mutated")
+def test_input_is_left_unchanged(subject: Subject, case: Case) -> None:
+    """The caller's tensors are the same after the call as before it.
+
+    The caller may still need them: a shortcut does, and so does the backward pass.
+    """
+    unit = subject.build(case)
+    for after, before in unit.streams_after_and_before(unit.input()):
+        assert_same(after, before, "before the call")
+
+
+@invariant(of=EVERY_KIND)
+def test_eval_mode_is_repeatable(subject: Subject, case: Case) -> None:
+    """In eval mode two calls give the same output, also when it is built with dropout.
+
+    Dropout is for training. Left on, it makes every evaluation noisy and worse.
+    """
+    unit = subject.untouched(case)
+    inputs = unit.input()
+    assert_same(unit.afresh(inputs), unit(inputs), "on the first call", slack=1e-3)
+
+
+@invariant(of=MODULES, when=is_torch_module)
+def test_weights_are_registered(subject: Subject, case: Case) -> None:
+    """Every weight is listed by `parameters()`.
+
+    The optimiser trains only those, and only those are saved and moved to a GPU.
+    """
+    loose = unregistered(subject.build(case))
+    require(not loose, f"Not listed: {', '.join(weight.name for weight in loose[:3])}.")
+
+
+@invariant(of=WITH_WEIGHTS, when=lambda subject: not subject.weightless, cases=cases(min_length=2, min_keys=2))
+def test_every_weight_gets_a_gradient(subject: Subject, case: Case) -> None:
+    """Every weight takes part in the output, and a gradient reaches it.
+
+    A weight with no gradient keeps its random starting value for ever, and training gives no sign of it.
+    """
+    unit = subject.build(case)
+    weights = weights_meant_for_use(unit)
+    if has_gradients(subject):
+        weights = [weight for weight in weights if weight.array.requires_grad]
+        gradients = gradients_of(unit, unit(unit.input(), gradients=True), [weight.array for weight in weights])
+        idle = [weight for weight, gradient in zip(weights, gradients, strict=True) if gradient is None]
+    else:
+        used = {id(value.data) for part in unit.anatomy.parts for value in part.weights}
+        idle = [
+            weight
+            for weight in weights
+            if weight.array.ndim > 1 and id(weight.array) not in used and not subject.is_model
+        ]
+    require(not idle, f"None reaches {', '.join(weight.name for weight in idle[:3])}.")
+
+
+@invariant(of=MODULES, when=is_torch_module, needs=["weights_are_registered", "eval_mode_is_repeatable"])
+def test_state_dict_round_trip(subject: Subject, case: Case) -> None:
+    """Loading a saved `state_dict` brings back the same outputs.
+
+    Otherwise a checkpoint is not the model that was trained.
+    """
+    unit = subject.build(case)
+    module, inputs = unit.instance.owner, unit.input()
+    before, saved = unit(inputs), {name: tensor.clone() for name, tensor in module.state_dict().items()}
+    with unit.changed_weights():
+        for weight in unit.instance.weights:
+            weight.tensor.detach().neg_()
+        with unit.running():
+            module.load_state_dict(saved)
+        assert_same(unit.afresh(inputs), before, "before saving")
+
+
+@invariant(of=[*MODULES, "positions", "rope"], when=is_torch_module, fault="buffer-not-registered")
+def test_tables_are_buffers(subject: Subject, case: Case) -> None:
+    """A stored mask or table is registered as a buffer.
+
+    `.to(device)` moves parameters and buffers, and leaves any other tensor behind.
+    """
+    loose = loose_tables(subject.build(case))
+    require(not loose, f"`.to()` would leave {', '.join(dict.fromkeys(name for _, name in loose))} behind.")

@@ -1,0 +1,175 @@
+"""Attention gives each query an average of the values, weighted by how well their keys match it."""
+
+import torch
+
+from headcheck.binding import Blocked, Crash, Inputs
+from headcheck.binding.peeking import attention_weights, mixed_and_values, renormalises
+from headcheck.oracle import stock
+from headcheck.suite import (
+    ATTENTIONS,
+    Case,
+    NotApplicable,
+    Subject,
+    Unit,
+    assert_differs,
+    assert_finite,
+    assert_matches,
+    assert_same,
+    assert_same_gradients,
+    cases,
+    has_gradients,
+    invariant,
+    require,
+)
+
+
+def is_bare(subject: Subject) -> bool:
+    """Some classes hold their own shortcut and norm."""
+    return subject.weightless or not any(
+        step.shortcut or step.norms for step in subject.build(subject.probe).network.sublayers
+    )
+
+
+@invariant(of=ATTENTIONS)
+def test_matches_sdpa(subject: Subject, case: Case) -> None:
+    """The output equals that of PyTorch's `scaled_dot_product_attention`, given the same weights."""
+    unit = subject.build(case)
+    inputs = unit.input()
+    assert_same(unit(inputs), unit.expected(inputs), "PyTorch's")
+
+
+@invariant(of=ATTENTIONS, when=has_gradients, needs="matches_sdpa")
+def test_gradients_match_sdpa(subject: Subject, case: Case) -> None:
+    """The gradients equal PyTorch's too.
+
+    A `detach` leaves every output right, and silently stops the learning behind it.
+    """
+    unit = subject.build(case)
+    assert_same_gradients(unit, unit.input(), unit.expected)
+
+
+@invariant(of="multi_head", when=is_bare, cases=cases(masked=False), needs="matches_sdpa")
+def test_matches_multihead_attention(subject: Subject, case: Case) -> None:
+    """The output and gradients equal those of `nn.MultiheadAttention`, wherever it can express the design."""
+    unit = subject.build(case)
+
+    def theirs(inputs: Inputs) -> torch.Tensor:
+        return stock.multi_head(unit.network.attentions[0], inputs.x, inputs.x, inputs.x, inputs.sights["self"])
+
+    assert_matches(unit, theirs)
+
+
+@invariant(of=ATTENTIONS)
+def test_weights_are_distributions(subject: Subject, case: Case) -> None:
+    """No attention weight is negative, and each query's weights sum to 1.
+
+    They are read from the running code, so it need not return them.
+    """
+    unit = subject.build(case.but(masked=False))
+    weights = attention_weights(unit, unit.input())
+    require((weights > -1e-9).all(), f"Yours {float(weights.min()):.4f}, expected at least 0.")
+    assert_same(weights.sum(-1), torch.ones(weights.shape[:-1], dtype=weights.dtype), "expected a sum of")
+
+
+@invariant(of=ATTENTIONS, when=lambda s: s.causal != "never" or s.masks, cases=cases(min_length=2))
+def test_hidden_keys_get_no_weight(subject: Subject, case: Case) -> None:
+    """A key that a mask hides has a weight of 0, and every other key has some.
+
+    Even a small weight lets the hidden token through.
+    """
+    unit = subject.build(case.but(causal=case.causal or not case.masked, masked=case.masked or not case.causal))
+    inputs = unit.input()
+    weights = attention_weights(unit, inputs)
+    visible = inputs.sights["self"].visible(*weights.shape[-2:], subject.choices.styles["self"].window)
+    real = torch.ones(1) if inputs.rows() is None else inputs.rows()[:, None, :, None]  # type: ignore[index]
+    assert_same(weights * ~visible * real, torch.zeros_like(weights))
+    require(((weights != 0) | ~visible | (real == 0)).all(), "A key that should be visible has a weight of 0.")
+
+
+@invariant(of=ATTENTIONS, when=is_bare, cases=cases(masked=False))
+def test_output_lies_among_the_values(subject: Subject, case: Case) -> None:
+    """Before any output projection, each channel lies between the least and the greatest value.
+
+    An average cannot leave the range of what it averages.
+    """
+    unit = subject.build(case)
+    mixed, values = mixed_and_values(unit, unit.input())
+    assert_same(mixed, mixed.clamp(values.amin(1, keepdim=True), values.amax(1, keepdim=True)), "the nearest value")
+    require(mixed.abs().max() > 0, "It returns zeros.")
+
+
+@invariant(of=ATTENTIONS, cases=cases(min_length=3, min_head_size=2), fault="softmax-overflow")
+def test_large_scores_stay_finite(subject: Subject, case: Case) -> None:
+    """Scores in the thousands give no NaN.
+
+    Scores grow in training, and `exp` overflows unless each row is shifted by its own maximum.
+    """
+    unit = subject.build(case.but(masked=False))
+    inputs = unit.input()
+    if not unit(inputs).isfinite().all() or renormalises(unit):
+        raise NotApplicable("masking after the softmax is valid, though it can underflow")
+    assert_finite(unit(inputs.scaled(60)))
+
+
+@invariant(of=ATTENTIONS, when=lambda subject: subject.crosses, cases=cases(causal=False), needs="matches_sdpa")
+def test_keys_may_be_another_sequence(subject: Subject, case: Case) -> None:
+    """Keys and values may come from another sequence, of another length.
+
+    That is cross-attention, and it is why they are separate arguments.
+    """
+    unit = subject.build(case)
+    inputs = unit.input(cross=True)
+    assert_same(unit(inputs), unit.expected(inputs), "PyTorch's")
+
+
+@invariant(
+    of=[*ATTENTIONS, "block", "encoder"],
+    when=lambda s: s.is_orderless,
+    cases=cases(min_length=2, causal=False, masked=False),
+)
+def test_order_does_not_matter(subject: Subject, case: Case) -> None:
+    """With no mask and no positions, shuffling the tokens only shuffles the output.
+
+    Attention treats its input as a bag. That is why a transformer needs positions at all.
+    """
+    unit = subject.build(case)
+    inputs = unit.input()
+    shuffled = inputs.each(lambda stream: stream.roll(case.cut, dims=1))
+    assert_same(unit(shuffled), unit(inputs).roll(case.cut, dims=1), "unshuffled")
+    changed = inputs.changed(0)
+    assert_differs(
+        unit(inputs)[:, 1:],
+        unit(changed)[:, 1:],
+        lambda: (unit.expected(inputs)[:, 1:], unit.expected(changed)[:, 1:]),
+        "Another token",
+    )
+
+
+@invariant(
+    of="multi_head",
+    when=lambda s: s.varies("heads") and s.varies("width"),
+    cases=cases(min_heads=2),
+    needs="matches_sdpa",
+    fault="heads-do-not-divide",
+)
+def test_uneven_heads_are_refused_or_right(subject: Subject, case: Case) -> None:
+    """A width that the heads do not divide is refused, or computed rightly at the inner width."""
+    try:
+        unit = Unit(subject, case, extra_width=1)
+        output = unit(unit.input())
+    except (Crash, Blocked):
+        return
+    assert_same(output, unit.expected(unit.input()), "PyTorch's")
+
+
+@invariant(of="attention", when=lambda subject: subject.signature.having("tile"), cases=cases(min_length=3))
+def test_tile_size_does_not_matter(subject: Subject, case: Case) -> None:
+    """Every tile size gives the same output, also with a partial last tile or a tile that is wholly hidden.
+
+    Tiles only change the order in which the same sums are taken.
+    """
+    unit = subject.build(case)
+    inputs = unit.input()
+    whole = unit(inputs.with_options(tile=case.length))
+    for tile in (1, case.cut, case.length + 1):
+        assert_same(unit(inputs.with_options(tile=tile)), whole, "with one tile")

@@ -1,0 +1,90 @@
+"""A language model's own loss, its generation and its cache must all agree with its logits."""
+
+from functools import partial
+
+from headcheck.binding.caching import in_pieces
+from headcheck.binding.decoding import (
+    generated,
+    generator_of,
+    is_full_at,
+    logits_of,
+    may_stop_early,
+    own_loss,
+    prompt_for,
+)
+from headcheck.oracle.decoding import greedy, valid_losses
+from headcheck.suite import Case, NotApplicable, Subject, Unbound, assert_same, cases, invariant, require
+
+STEPS = 3
+
+
+def generates(subject: Subject) -> bool:
+    return not subject.tapped and generator_of(subject.build(subject.probe)) is not None
+
+
+@invariant(
+    of="gpt",
+    when=lambda subject: not subject.tapped,
+    cases=cases(min_length=2, masked=False),
+    needs="eval_mode_is_repeatable",
+)
+def test_loss_is_cross_entropy_of_its_logits(subject: Subject, case: Case) -> None:
+    """Its own loss is the cross-entropy of its logits, each against the target at its own position.
+
+    A wrong loss still goes down, so training gives no sign of it.
+    """
+    unit = subject.build(case)
+    inputs = unit.input()
+    targets = unit.at(seed=case.seed + 1).input().x
+    loss, valid = own_loss(unit, inputs, targets), valid_losses(unit(inputs), targets, unit.network.squashed)
+    nearest = min(valid, key=lambda expected: abs(float(expected - loss)))
+    assert_same(loss, nearest if abs(float(nearest - loss)) < 1e-2 else valid[0], "PyTorch's")
+
+
+@invariant(
+    of="gpt", when=generates, cases=cases(min_length=2, masked=False, causal=True), needs="eval_mode_is_repeatable"
+)
+def test_generation_follows_its_logits(subject: Subject, case: Case) -> None:
+    """Each generated token is the likeliest at the last position, given all the tokens so far.
+
+    Sampling is made greedy for this check.
+    """
+    unit = subject.build(case).at(length=min(case.length, (subject.limits.longest or case.context) - STEPS))
+    prompt = prompt_for(unit)
+    yours = generated(unit, prompt, STEPS)
+    expected = greedy(partial(logits_of, unit), prompt, yours.shape[1])
+    require(yours.shape[1] == STEPS or may_stop_early(unit), f"It added {yours.shape[1]} tokens, expected {STEPS}.")
+    require(yours.equal(expected), f"Yours {yours.tolist()}, expected {expected.tolist()}.")
+
+
+@invariant(of="gpt", when=generates, cases=cases(masked=False, causal=True), needs="eval_mode_is_repeatable")
+def test_generation_keeps_the_latest_context(subject: Subject, case: Case) -> None:
+    """Once the context is full, generation goes on from the latest tokens."""
+    context = subject.limits.longest or (case.context if subject.varies("context") else 0)
+    if not context or not is_full_at(subject.build(case), context):
+        raise NotApplicable("its context has no limit")
+    unit = subject.build(case).at(length=context)
+    prompt = prompt_for(unit)
+    yours = generated(unit, prompt, STEPS)
+    expected = greedy(lambda tokens: logits_of(unit, tokens[:, -context:]), prompt, yours.shape[1])
+    require(yours.equal(expected), f"Yours {yours.tolist()}, expected {expected.tolist()}.")
+
+
+@invariant(
+    of=["head", "multi_head", "block", "gpt"],
+    when=lambda s: s.cache or s.cache_problem,
+    cases=cases(min_length=3, masked=False, causal=True),
+)
+def test_cached_outputs_equal_a_full_pass(subject: Subject, case: Case) -> None:
+    """Feeding a text in any pieces, through the cache, gives the outputs of one full pass.
+
+    A cache may only save work. It is tried on a prefill with single steps, and then, emptied, on drawn chunks.
+    """
+    if subject.cache_problem:
+        raise Unbound(subject.cache_problem)
+    unit = subject.build(case)
+    inputs = unit.input()
+    one_by_one = list(range(case.cut, case.length + 1))
+    chunks = [cut for cut in range(1, case.length) if (case.seed * 2654435761) >> (cut + 7) & 1] + [case.length]
+    for cuts in (one_by_one, chunks):
+        assert_same(in_pieces(unit, inputs, cuts), unit(inputs), "in a full pass")

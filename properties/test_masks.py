@@ -1,0 +1,202 @@
+"""A mask decides who may see whom: the past only, real tokens only, or near ones only."""
+
+import torch
+
+from headcheck.binding.peeking import dropout_on_scores, mask_fill
+from headcheck.suite import (
+    ATTENTIONS,
+    BLOCKS,
+    MODELS,
+    Case,
+    NotApplicable,
+    Subject,
+    Unbound,
+    assert_differs,
+    assert_finite,
+    assert_same,
+    cases,
+    gradients_of,
+    has_gradients,
+    invariant,
+    require,
+)
+
+SEQUENCES = [*ATTENTIONS, "block", "decoder_block", *MODELS]
+MAY_BE_CAUSAL = [kind for kind in SEQUENCES if kind != "encoder"]
+CAUSAL = cases(min_length=2, causal=True)
+
+
+def is_causal(subject: Subject) -> bool:
+    return subject.causal != "never"
+
+
+@invariant(of=MAY_BE_CAUSAL, when=is_causal, cases=CAUSAL)
+def test_future_tokens_do_not_leak(subject: Subject, case: Case) -> None:
+    """Changing later tokens changes no earlier output, and changing an earlier one does change the later ones.
+
+    A decoder that can see ahead copies the answer in training, and fails when it generates.
+    """
+    unit, cut = subject.build(case), case.cut
+    inputs = unit.input()
+    before, future, past = unit(inputs), inputs.changed(slice(cut, None)), inputs.changed(cut - 1)
+    assert_same(unit(future)[:, :cut], before[:, :cut], "before the later tokens changed")
+    assert_differs(
+        before[:, cut:],
+        unit(past)[:, cut:],
+        lambda: (unit.expected(inputs)[:, cut:], unit.expected(past)[:, cut:]),
+        "An earlier token",
+    )
+
+
+@invariant(
+    of=[*ATTENTIONS, "block", "decoder_block"],
+    when=lambda s: is_causal(s) and has_gradients(s),
+    cases=CAUSAL,
+    needs="future_tokens_do_not_leak",
+)
+def test_future_tokens_get_no_gradient(subject: Subject, case: Case) -> None:
+    """The gradient of earlier outputs for later inputs is zero.
+
+    It shows a leak of any size, where a comparison of outputs needs a large one.
+    """
+    unit = subject.build(case)
+    inputs = unit.input().with_gradients()
+    streams = list(inputs.streams.values()) if inputs.aligned else [inputs.x]
+    gradients = [
+        found for found in gradients_of(unit, unit(inputs, gradients=True)[:, : case.cut], streams) if found is not None
+    ]
+    require(any(gradient.any() for gradient in gradients), "No gradient reaches the earlier tokens either.")
+    for gradient in gradients:
+        assert_same(gradient[:, case.cut :], torch.zeros_like(gradient[:, case.cut :]))
+
+
+@invariant(
+    of=MAY_BE_CAUSAL,
+    when=is_causal,
+    cases=cases(min_length=2, causal=True, masked=False),
+    needs="future_tokens_do_not_leak",
+)
+def test_a_prefix_gives_the_same_outputs(subject: Subject, case: Case) -> None:
+    """The first tokens alone give the same outputs as they do at the start of a longer text.
+
+    Generation relies on it: it only ever runs on prefixes.
+    """
+    unit = subject.build(case)
+    inputs = unit.input()
+    prefix = unit.masked(inputs.between(0, case.cut), [])
+    prefix = prefix.with_options(tile=case.cut) if "tile" in prefix.options else prefix
+    assert_same(unit(prefix), unit(inputs)[:, : case.cut], "in the longer text")
+
+
+@invariant(
+    of=SEQUENCES,
+    when=lambda subject: subject.masks or subject.mask_problem,
+    cases=cases(min_length=2, min_keys=2, masked=True),
+)
+def test_masked_tokens_change_nothing(subject: Subject, case: Case) -> None:
+    """With padding hidden, a sample gets the outputs that it gets alone; any other mask acts as PyTorch's does.
+
+    Otherwise a sentence's meaning depends on how long its neighbours in the batch are.
+    """
+    if subject.mask_problem:
+        raise Unbound(subject.mask_problem)
+    unit = subject.build(case)
+    padding = [form for form in subject.masks if form.is_padding]
+    if not padding or subject.weightless:
+        assert_same(unit(unit.input()), unit.expected(unit.input()), "PyTorch's")
+        return
+    padded = unit.masked(unit.input(), padding)
+    alone = unit.masked(padded.first_sample_unpadded(), [])
+    assert_same(unit(padded)[:1, : alone.x.shape[1]], unit(alone), "without the padding")
+
+
+@invariant(
+    of=SEQUENCES,
+    when=lambda subject: subject.choices.styles["self"].window,
+    cases=cases(min_length=7, layers=1, masked=False),
+)
+def test_only_the_window_matters(subject: Subject, case: Case) -> None:
+    """In one layer, every token inside the window matters, and none outside it does."""
+    unit, window = subject.build(case), subject.choices.styles["self"].window or 0
+    inputs = unit.input()
+    before = unit(inputs)[:, -1]
+    assert_same(unit(inputs.changed(slice(-window)))[:, -1], before, "before the tokens outside the window changed")
+    for near in (inputs.changed(-distance) for distance in range(1, window + 1)):
+        assert_differs(
+            before,
+            unit(near)[:, -1],
+            lambda: (unit.expected(inputs)[:, -1], unit.expected(near)[:, -1]),
+            "A token in the window",
+        )  # noqa: B023
+
+
+@invariant(of=SEQUENCES, when=lambda subject: not subject.signature.numpy, cases=cases(min_length=2, causal=True))
+def test_training_adds_only_dropout(subject: Subject, case: Case) -> None:
+    """Dropout aside, training mode computes what eval mode does.
+
+    A mask that holds in only one of them trains one model and runs another.
+    """
+    unit = subject.build(case)
+    inputs = unit.input()
+    with unit.training():
+        training = unit.afresh(inputs)
+    if not torch.equal(training, unit(inputs)):  # some dropout has a rate of its own
+        with unit.training():
+            training = unit.without_dropout(inputs)
+        assert_same(training, unit.without_dropout(inputs), "in eval mode")
+
+
+@invariant(of=[*ATTENTIONS, *BLOCKS], when=lambda subject: not subject.signature.numpy, fault="dropout-before-softmax")
+def test_dropout_comes_after_softmax(subject: Subject, case: Case) -> None:
+    """Dropout acts on the weights, not on the scores.
+
+    A dropped score becomes 0, which is not hidden: that key still gets a weight.
+    """
+    require(dropout_on_scores(subject.build(case)) is None, "Dropout stands between the scores and the softmax.")
+
+
+@invariant(
+    of=ATTENTIONS,
+    when=lambda s: is_causal(s) or s.masks,
+    cases=cases(min_length=4, min_head_size=2, causal=True, masked=True),
+    needs="hidden_keys_get_no_weight",
+    fault="mask-fill-too-weak",
+)
+def test_large_scores_stay_hidden(subject: Subject, case: Case) -> None:
+    """A hidden key stays hidden when the scores are large.
+
+    A finite fill such as -1e4 is only a handicap, and scores that grow in training can overcome it.
+    """
+    unit = subject.build(case.but(magnitude=1.0))
+    if not -1e4 <= mask_fill(unit) < 0:
+        return
+    inputs = unit.input().scaled(300)
+    assert_same(unit(inputs), unit.expected(inputs), "PyTorch's", slack=100)
+
+
+@invariant(
+    of=ATTENTIONS,
+    when=lambda s: (is_causal(s) or s.masks) and not s.signature.numpy,
+    cases=cases(causal=True, masked=True),
+    fault="mask-fill-half-overflow",
+)
+def note_fill_fits_half_precision(subject: Subject, case: Case) -> None:
+    """The number that hides a score fits in float16."""
+    fill = mask_fill(subject.build(case))
+    from_finfo = fill < -1e300 or "finfo" in subject.recipe.outline.vocabulary(subject.definition)
+    require(from_finfo or fill >= torch.finfo(torch.float16).min, f"Yours {fill:.0e}; float16 ends at -65504.")
+
+
+@invariant(
+    of=ATTENTIONS,
+    when=lambda s: s.masks and s.causal != "always",
+    cases=cases(masked=True),
+    fault="fully-masked-row-nan",
+)
+def note_empty_rows_stay_finite(subject: Subject, case: Case) -> None:
+    """A query that may see no key gives no NaN."""
+    unit = subject.build(case)
+    inputs = unit.input()
+    if not unit(inputs).isfinite().all():
+        raise NotApplicable("it is not finite to begin with")
+    assert_finite(unit(inputs.but(masks={form: mask & False for form, mask in inputs.masks.items()}, direct=True)))

@@ -1,0 +1,50 @@
+"""Softmax turns a row of scores into weights."""
+
+import torch
+
+from headcheck.suite import (
+    Case,
+    Subject,
+    assert_finite,
+    assert_same,
+    assert_same_gradients,
+    cases,
+    has_gradients,
+    invariant,
+    require,
+)
+
+
+@invariant(of="softmax")
+def test_matches_pytorch(subject: Subject, case: Case) -> None:
+    """The output, and its gradient, equal those of `torch.softmax` over the last axis."""
+    unit = subject.build(case)
+    assert_same(unit(unit.input()), unit.expected(unit.input()), "PyTorch's")
+    if has_gradients(subject):
+        assert_same_gradients(unit, unit.input(), unit.expected)
+
+
+@invariant(of="softmax")
+def test_rows_are_distributions(subject: Subject, case: Case) -> None:
+    """No weight is negative, and each row sums to 1.
+
+    That makes the output of attention an average of the values.
+    """
+    unit = subject.build(case)
+    weights = unit(unit.input())
+    require((weights >= 0).all(), f"Yours {float(weights.min()):.4f}, expected at least 0.")
+    assert_same(weights.sum(-1), torch.ones(weights.shape[:-1], dtype=weights.dtype))
+
+
+@invariant(of="softmax", cases=cases(min_length=2, min_keys=2), fault="softmax-overflow")
+def test_large_scores_stay_finite(subject: Subject, case: Case) -> None:
+    """Adding a large number to a whole row changes nothing.
+
+    `exp` overflows float32 at 89, and trained scores pass that. Each row needs a shift of its own.
+    """
+    unit = subject.build(case)
+    inputs = unit.input()
+    offsets = 2000.0 * (-1) ** torch.arange(case.length).view(1, -1, 1)
+    if unit(inputs).isfinite().all():
+        assert_finite(unit(inputs.but(x=inputs.x + offsets)))
+        assert_finite(unit(inputs.but(x=inputs.x * 1000)))

@@ -1,0 +1,64 @@
+"""Gives each check its cases, runs it once, and keeps the case that failed for the next run."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import asdict
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from ..binding import Case, Subject
+from ..suite import Invariant, draw_cases
+from ..suite.driving import Attempt, Trial
+from ..suite.strategies import EXAMPLES
+from .options import Options
+
+if TYPE_CHECKING:
+    from hypothesis.database import ExampleDatabase
+
+
+class Attempts:
+    def __init__(self, path: str, options: Options) -> None:
+        self.path, self.options = path, options
+        self.undone: list[str] = []  # the torch setters that the code called
+        self._done: dict[tuple[Subject, Invariant], Attempt] = {}
+
+    def of(self, subject: Subject, item: Invariant) -> Attempt:
+        if (subject, item) not in self._done:
+            self._done[subject, item] = self._attempt(subject, item)
+        return self._done[subject, item]
+
+    def trial(self, subject: Subject, item: Invariant) -> Trial:
+        return Trial(item, subject, self.options.seconds * (10 if self.options.thorough or item.marks else 1))
+
+    def _attempt(self, subject: Subject, item: Invariant) -> Attempt:
+        options, trial = self.options, self.trial(subject, item)
+        key = f"{self.path}|{subject.name}|{item.short}".encode()
+        kept = list(self._database.fetch(key)) if self._database else []
+        first = [subject.probe, *(Case(**json.loads(case)) for case in kept)]
+        if item.is_note or item.marks:
+            attempt = trial.replay([subject.probe])
+        elif options.explore and options.cases is None:
+            attempt = trial.explore([*first, *EXAMPLES[1:]], options.example_count, options.thorough, options.seed)
+        else:
+            attempt = trial.replay([*first, *(case for case in self._pool if case != subject.probe)])
+        self.undone += trial.undone
+        if self._database and not item.is_note:
+            for case in kept:
+                self._database.delete(key, case)
+            if attempt.failed and attempt.case is not None:
+                self._database.save(key, json.dumps(asdict(attempt.case)).encode())
+        return attempt
+
+    @cached_property
+    def _pool(self) -> list[Case]:
+        options = self.options
+        return list(options.cases or draw_cases(options.example_count, options.seed, options.thorough))
+
+    @cached_property
+    def _database(self) -> ExampleDatabase | None:
+        if self.options.database is None or self.options.cases is not None:
+            return None
+        from hypothesis.database import DirectoryBasedExampleDatabase
+
+        return DirectoryBasedExampleDatabase(self.options.database)

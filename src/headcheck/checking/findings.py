@@ -1,0 +1,73 @@
+"""Turns a cause into a finding: its line, the smallest input that shows it, and code that shows it again."""
+
+from __future__ import annotations
+
+from dataclasses import asdict
+
+from ..binding import Case, Subject
+from ..diagnosis import Cause
+from ..faults import FAULTS
+from ..loading import Problem, Program
+from ..results import Finding, Severity
+from ..suite import Invariant, Mismatch
+from ..suite.driving import Attempt
+
+
+def finding_of(
+    cause: Cause, severity: Severity, subject: Subject, item: Invariant, attempt: Attempt, path: str
+) -> Finding:
+    program = subject.recipe.outline.program
+    place = program.place(*cause.spot) if cause.spot else subject.definition.place
+    fault = FAULTS.get(cause.fault or "")
+    check = f"{subject.kind}.{item.short}"
+    case = attempt.case if subject.problem is None else None
+    return Finding(
+        cause.fault, severity, subject.name, place,
+        message=cause.message or (fault.headline if fault else f"This rule does not hold: {item.rule}"),
+        code=program.line(place),
+        check="" if item.is_note else check,
+        rule=item.rule,
+        smallest=in_words(subject, case) if case else "",
+        evidence=str(attempt.error) if isinstance(attempt.error, Mismatch) or not cause.message else "",
+        confirmed=fault.confirmed if fault else "",
+        snippet=snippet(path, subject.name, check, case or subject.probe),
+        heatmaps=cause.heatmaps,
+    )  # fmt: skip
+
+
+def finding_of_problem(problem: Problem, program: Program) -> Finding:
+    code = program.line(problem.place) if problem.place else ""
+    fault = "crash" if problem.kind in ("syntax", "raised") else None
+    return Finding(fault, "error" if fault else "note", "", problem.place, problem.message, code, "file.loads")
+
+
+def in_words(subject: Subject, case: Case) -> str:
+    def count(number: int, thing: str) -> str:
+        return f"{number} {thing}{'s' * (number != 1)}"
+
+    kind = subject.kind
+    if kind == "softmax":
+        return f"{count(case.length * case.batch, 'row')} of {count(case.keys, 'score')}"
+    has_heads = kind not in ("norm", "feed_forward", "positions", "head") and (
+        not subject.weightless or "heads" in subject.signature.layout
+    )
+    words = [
+        count(case.batch, "sample") * (case.batch > 1),
+        f"{count(case.length, 'row')}, {count(case.keys, 'column')}"
+        if kind == "table_block"
+        else count(case.length, "token"),
+        count(case.keys, "source token") * (kind in ("decoder_block", "encoder_decoder")),
+        f"head size {case.head_size}" if subject.weightless and kind != "positions" else f"width {case.width}",
+        f"head size {case.head_size}" * (kind == "head" and case.heads > 1),
+        count(case.heads, "head") * (has_heads and (kind != "attention" or subject.weightless)),
+        count(case.layers, "layer") * subject.is_model,
+        "causal" * (case.causal and subject.causal == "switch"),
+        "with a mask" * case.masked,
+    ]
+    return ", ".join(filter(None, words))
+
+
+def snippet(path: str, component: str, check: str, case: Case) -> str:
+    plain = asdict(Case())
+    given = ", ".join(f"{name}={value!r}" for name, value in asdict(case).items() if value != plain[name])
+    return f"import headcheck\n\ncase = headcheck.Case({given})\nheadcheck.replay({path!r}, {component!r}, {check!r}, case)"

@@ -1,0 +1,87 @@
+"""What an explainer is given, and what it gives back."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from ..anatomy import Anatomy, Part
+from ..binding import Case, Subject, Unit
+from ..binding.outline import Outline
+from ..loading import Definition
+from ..results import Heatmaps
+from ..suite.driving import Attempt
+from ..tracing import Call, Op, Spot
+
+
+@dataclass
+class Cause:
+    fault: str | None  # set only when it is confirmed
+    spot: Spot | None
+    message: str = ""  # in place of the catalogue's headline
+    checks: tuple[str, ...] = ()  # those that show it best
+    case: Case | None = None  # one on which it shows
+    shows: Callable[[Case], bool] = lambda case: True
+    heatmaps: Heatmaps | None = None
+
+
+@dataclass(eq=False)
+class Scene:
+    subject: Subject
+    failures: dict[str, Attempt]  # by the check's name
+    parts: dict[Subject, list[Cause]] = field(default_factory=dict)  # the errors of the components inside it
+
+    @property
+    def outline(self) -> Outline:
+        return self.subject.recipe.outline
+
+    @cached_property
+    def unit(self) -> Unit:
+        return self.subject.build(self.subject.probe)
+
+    @cached_property
+    def anatomy(self) -> Anatomy:
+        return self.unit.dissect(self.unit.input())
+
+    @property
+    def own_spot(self) -> Spot:
+        definition = self.subject.definition
+        return self.outline.file_of(definition), definition.node.lineno
+
+    def failed(self, *names: str) -> bool:
+        return any(name in self.failures for name in names)
+
+    def part_failed(self, *kinds: str, unnamed: bool = False) -> bool:
+        causes = [cause for part, causes in self.parts.items() if part.kind in kinds for cause in causes]
+        return any(cause.fault is None or not unnamed for cause in causes)
+
+    def outside_parts(self, op: Op, kinds: tuple[str, ...] | None = None) -> Spot | None:
+        """An operation's line or, if that is in a component that was judged alone, the line that calls that."""
+        spot = op.spot
+        for call in op.call.outwards():
+            if any(self._is_call_of(call, part) for part in self.parts if kinds is None or part.kind in kinds):
+                spot = call.spot or spot
+        return spot
+
+    def where_joined(self, part: Part, anatomy: Anatomy) -> Spot | None:
+        """The line at which a part is called by the code that also holds the other sublayers."""
+        others = [other.ops[-1] for other in anatomy.sublayers if other is not part]
+        op = part.ops[-1]
+        spot = op.spot
+        for call in op.call.outwards():
+            if any(map(call.holds, others)) or call.spot is None:
+                break
+            spot = call.spot
+        return spot
+
+    def search(self, test: Callable[[Any], object], within: Definition | None = None) -> Iterator[Spot]:
+        """The lines whose syntax passes a test: in one definition, or in all that the subject uses."""
+        maker = self.subject.recipe.factory if self.subject.root is None else None
+        definitions = [within] if within else [*self.outline.closure(self.subject.definition), *filter(None, [maker])]
+        return (spot for _, spot in self.outline.find(definitions, test))
+
+    def _is_call_of(self, call: Call, part: Subject) -> bool:
+        code = call.code
+        return code is not None and self.outline.holding((code.co_filename, code.co_firstlineno)) is part.definition

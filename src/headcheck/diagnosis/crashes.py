@@ -1,0 +1,150 @@
+"""Explains code that raises or is not written, by finding the one change of size that makes it work."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+
+from ..binding import Case, Crash, Hollow, Subject
+from ..binding.errors import RUN_FAILURES
+from ..binding.outline import is_stub, methods
+from ..tracing import Op, Spot
+from .cause import Cause, Scene
+
+SIZES = "uses_the_sizes_it_is_given"
+
+
+def explain(scene: Scene) -> Iterator[Cause]:
+    seen = set()
+    for name, attempt in scene.failures.items():
+        error, case = attempt.error, attempt.case or scene.subject.probe
+        if isinstance(error, (Crash, Hollow)) and (stub := _unwritten(scene, error)):
+            yield Cause("not-written", stub, checks=(name,))
+            return
+        if squeeze := _stray_squeeze(scene.subject, case):
+            yield Cause("squeeze-drops-axis", squeeze, checks=(name,), case=case)
+            return
+        if isinstance(error, Hollow) and not any(scene.parts.values()):
+            yield Cause(None, scene.own_spot, str(error), (name,))
+        elif isinstance(error, Crash) and (spot := error.spots[-1] if error.spots else None) not in seen:
+            seen.add(spot)
+            yield _crash(scene, name, case, error, spot)
+        if name == "runs" and isinstance(error, (Crash, Hollow)):
+            return
+
+
+def _crash(scene: Scene, name: str, case: Case, error: Crash, spot: Spot | None) -> Cause:
+    subject, checks = scene.subject, (name,)
+    cross = name == "keys_may_be_another_sequence"
+    if subject.runs and (name == "runs" or cross):
+        if (cross or subject.kind in ("decoder_block", "encoder_decoder")) and _works(
+            subject, case.but(keys=case.length), cross
+        ):
+            return Cause("cross-attn-assumes-square", spot, checks=checks, case=case)
+        full = case.but(length=case.context, keys=case.context)
+        if (
+            subject.probe.length == full.length
+            and _works(subject, full)
+            and not _works(subject, case.but(keys=case.length, batch=case.length))
+        ):
+            return Cause("mask-not-cropped", spot, checks=checks, case=case)
+        if subject.stumble and _works(subject, case.but(heads=subject.probe.heads, head_size=subject.probe.head_size)):
+            if typed := _typed_size(scene, {subject.probe.heads, subject.probe.head_size, subject.probe.width}):
+                return Cause("size-hard-coded", typed, checks=checks, case=case)
+    return Cause(
+        "crash",
+        spot,
+        f"It stops on valid input: {error}" if spot else f"Its backward pass stops: {error}",
+        checks,
+        case,
+    )
+
+
+def sizes(scene: Scene) -> Iterator[Cause]:
+    """It runs, but with a number of heads or layers of its own."""
+    if not scene.failed(SIZES) or isinstance(scene.failures[SIZES].error, Crash):
+        return
+    units = [
+        scene.subject.build(scene.subject.probe.but(heads=heads, head_size=24, layers=heads - 1)) for heads in (2, 4)
+    ]
+    for found in ({unit.attentions[0].heads for unit in units}, {len(unit.anatomy.feed_forwards) for unit in units}):
+        if len(found) == 1 and found != {1} and (typed := _typed_size(scene, found)):
+            yield Cause("size-hard-coded", typed, checks=(SIZES,))
+
+
+def _typed_size(scene: Scene, sizes: set[int]) -> Spot | None:
+    """Where one of these numbers is written out, other than as a default."""
+    defaults = {
+        id(n)
+        for d in scene.outline.definitions
+        for f in (d.node, *methods(d.node).values())
+        if hasattr(f, "args")
+        for n in f.args.defaults
+    }
+    return next(
+        scene.search(
+            lambda n: (
+                isinstance(n, ast.Constant)
+                and type(n.value) is int
+                and n.value in sizes - {1}
+                and id(n) not in defaults
+            )
+        ),
+        None,
+    )
+
+
+def _works(subject: Subject, case: Case, cross: bool = False) -> bool:
+    problem, subject.problem = subject.problem, None
+    try:
+        unit = subject.try_out(case)
+        unit(unit.input(cross))
+    except RUN_FAILURES:
+        return False
+    finally:
+        subject.problem = problem
+    return True
+
+
+def _unwritten(scene: Scene, error: Crash | Hollow) -> Spot | None:
+    if isinstance(error, Crash) and isinstance(error.error, NotImplementedError):
+        return error.spots[-1] if error.spots else scene.own_spot
+    stubs = list(scene.search(lambda node: is_stub(node) or _leaves_a_gap(node)))
+    says_none = any(
+        word in str(error) for word in ("None", "ellipsis", "has no attribute", "no `forward`", "does not depend")
+    )
+    if says_none and stubs:
+        return stubs[0]
+    return (
+        scene.own_spot
+        if isinstance(error, Hollow) and any(word in str(error) for word in ("None", "forward"))
+        else None
+    )
+
+
+def _leaves_a_gap(node: ast.AST) -> bool:
+    """`x = ...`, as handouts have it."""
+    return (
+        isinstance(node, (ast.Assign, ast.Return)) and isinstance(node.value, ast.Constant) and node.value.value is ...
+    )
+
+
+def _stray_squeeze(subject: Subject, case: Case) -> Spot | None:
+    """A `squeeze` that drops more axes on the failing case than on one whose sizes are all above 1."""
+    if subject.problem is not None or not subject.runs:
+        return None
+
+    def dropped(size: Case) -> dict[Spot | None, int]:
+        unit = subject.build(size)
+        ops: list[Op] = [op for op in unit.trace(unit.input()).ops if op.name == "squeeze"]
+        return {op.spot: op.inputs[0].data.ndim - op.outputs[0].data.ndim for op in ops}
+
+    try:
+        usual = dropped(subject.probe)
+        return (
+            next((spot for spot, axes in dropped(case).items() if axes > usual.get(spot, axes)), None)
+            if usual
+            else None
+        )
+    except RUN_FAILURES:
+        return None

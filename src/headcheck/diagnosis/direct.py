@@ -1,0 +1,189 @@
+"""The lines of the faults that a check confirms by failing."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable
+from itertools import combinations
+
+from ..anatomy import Attention
+from ..anatomy.ops import EXPONENTIALS, REPEATS, STATISTICS, number
+from ..binding.errors import DEBUG, RUN_FAILURES
+from ..binding.outline import word, words
+from ..binding.peeking import dropout_on_scores, filling
+from ..binding.usage import loose_tables
+from ..tracing import Op, Spot, ancestors, tensor
+from .cause import Scene
+
+
+def locate(fault: str, scene: Scene) -> Spot:
+    try:
+        spot = LOCATORS[fault](scene) if fault in LOCATORS else None
+    except (LookupError, StopIteration, *RUN_FAILURES):
+        spot = None
+    except Exception:
+        if DEBUG:
+            raise
+        spot = None
+    return spot or scene.own_spot
+
+
+def _first(scene: Scene, test: Callable[[Op], object]) -> Spot | None:
+    return next(op.spot for op in scene.anatomy.trace.ops if test(op))
+
+
+def _mixing_step(scene: Scene) -> Spot | None:
+    """The first step at which a change to the last sample reaches more than that sample's share."""
+    unit, batch = scene.unit, scene.unit.case.batch
+    other = unit.trace(unit.input().changed_samples(slice(batch - 1, None)))
+    for op, twin in zip(scene.anatomy.trace.ops, other.ops, strict=False):
+        if op.outputs[0].live and op.outputs[0].data.shape == twin.outputs[0].data.shape:
+            moved = (tensor(op.outputs[0].data) - tensor(twin.outputs[0].data)).abs() > 1e-9
+            first_moved = moved.ndim > 2 and len(moved) == batch and bool(moved[0].any())
+            if first_moved or int(moved.sum()) * batch > moved.numel():
+                return op.spot
+    return None
+
+
+def _write_to_input(scene: Scene) -> Spot | None:
+    trace = scene.unit.trace(scene.unit.input())
+    inputs = set(trace.inputs.values())
+    return next(op.spot for op in trace.ops if (op.in_place or op.name == "alias") and op.inputs[0] in inputs)
+
+
+def _second_use(scene: Scene) -> Spot | None:
+    for part, layer in zip(scene.unit.anatomy.attentions, scene.unit.attentions, strict=True):
+        for (first, one), (second, other) in combinations(zip(part.sources, layer.projections, strict=True), 2):
+            if one.shares_with(other):
+                ops = part.projections[first][0], part.projections[second][0]
+                product = part.sites[0].mix if second == "value" else part.sites[0].scores
+                return scene.outside_parts(product) if ops[0] is ops[1] else max(ops, key=lambda op: op.index).spot
+    return None
+
+
+def _repeat_of_values(scene: Scene) -> Spot | None:
+    paths = scene.anatomy.attentions[0].paths
+    return [op.spot for op in (*paths["key"], *paths["value"]) if op.name in REPEATS][-1]
+
+
+def _shared_norm(scene: Scene) -> Spot | None:
+    anatomy = scene.unit.anatomy
+    pairs = (pair for block in scene.unit.wiring.blocks for pair in combinations(block, 2))
+    second = next(b for a, b in pairs if set(a.norm_weights) & set(b.norm_weights))
+    return scene.where_joined(second.norms[0], anatomy)
+
+
+def _odd_norm(scene: Scene) -> Spot | None:
+    steps = scene.unit.wiring.steps
+    odd = next(step for step in steps if step.placement != steps[0].placement)
+    return scene.where_joined(odd.norms[0], scene.unit.anatomy)
+
+
+def _repeated_layer(scene: Scene) -> Spot | None:
+    def repeats(node: ast.AST) -> bool:
+        if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Mult):
+            return isinstance(node.left, ast.List)
+        return isinstance(node, (ast.ListComp, ast.GeneratorExp)) and isinstance(node.elt, (ast.Name, ast.Attribute))
+
+    appends = scene.search(
+        lambda node: word(node) == "append" and isinstance(node, ast.Call) and not isinstance(node.args[0], ast.Call)
+    )
+    return (
+        next(scene.search(repeats), None)
+        or next(appends, None)
+        or scene.where_joined(scene.anatomy.attentions[0], scene.anatomy)
+    )
+
+
+def _tying_line(scene: Scene) -> Spot | None:
+    def ties(node: ast.AST) -> bool:
+        if isinstance(node, ast.Assign):
+            return word(node.targets[0]) in ("weight", "data") and "weight" in words(node.value)
+        return isinstance(node, ast.Call) and word(node) == "copy_"
+
+    return next(scene.search(ties))
+
+
+def _head_line(scene: Scene) -> Spot | None:
+    head = scene.unit.wiring.head
+    return head.ops[0].spot if head else None
+
+
+def _head_made(scene: Scene) -> Spot | None:
+    """Where the head's weights are drawn: the line that ties them, or else the one that makes them."""
+    head = scene.unit.network.head
+    assert head is not None
+    path = next(w.path for w in scene.unit.instance.weights if w.array is max(head.weights, key=lambda w: w.numel()))
+    name = next(key for key in reversed(path) if key != "weight")
+    tying = scene.search(
+        lambda n: isinstance(n, ast.Assign) and word(n.targets[0]) == "weight" and "weight" in words(n.value)
+    )
+    return next(tying, None) or assignment_to(scene, name)
+
+
+def assignment_to(scene: Scene, name: object, owner: object = None) -> Spot | None:
+    within = scene.outline.named(type(owner).__name__, scene.subject.definition)
+    targets = scene.search(
+        lambda n: isinstance(n, ast.Attribute) and isinstance(n.ctx, ast.Store) and n.attr == name, within
+    )
+    return next(targets, None)
+
+
+def _loose_table(scene: Scene) -> Spot | None:
+    holder, name = loose_tables(scene.unit)[0]
+    return assignment_to(scene, name, holder)
+
+
+def _fill_line(scene: Scene) -> Spot | None:
+    op = filling(scene.unit)[1]
+    if op is None:
+        return None
+    makers = [
+        maker
+        for maker in ancestors(v for v in op.inputs if not v.live)
+        if any((number(a) or 0) < -10 for a in maker.args)
+    ]
+    return (makers[0] if makers else op).spot
+
+
+def _row_attention(scene: Scene) -> Spot | None:
+    part: Attention = scene.anatomy.attentions[not scene.subject.choices.rows_first]
+    return scene.outside_parts(part.sites[0].scores)
+
+
+def _statistic(scene: Scene) -> Spot | None:
+    return [op.spot for op in scene.anatomy.ops if op.name in STATISTICS][-1]
+
+
+def _division(scene: Scene) -> Spot | None:
+    return next(op.spot for op in scene.anatomy.ops if op.name in ("sqrt", "rsqrt", "div", "rdiv", "reciprocal"))
+
+
+def _exponential(scene: Scene) -> Spot | None:
+    shifts = [op.spot for op in scene.anatomy.trace.ops if op.name in ("max", "amax")]
+    return shifts[0] if shifts else _first(scene, lambda op: op.name in EXPONENTIALS)
+
+
+LOCATORS: dict[str, Callable[[Scene], Spot | None]] = {
+    "samples-mixed": _mixing_step,
+    "input-mutated": _write_to_input,
+    "buffer-not-registered": _loose_table,
+    "softmax-overflow": _exponential,
+    "qkv-projection-reused": _second_use,
+    "heads-share-projection": lambda scene: scene.anatomy.attentions[0].projections["query"][0].spot,
+    "gqa-groups-mismatched": _repeat_of_values,
+    "dropout-before-softmax": lambda scene: getattr(dropout_on_scores(scene.unit), "spot", None),
+    "mask-fill-too-weak": _fill_line,
+    "mask-fill-half-overflow": _fill_line,
+    "fully-masked-row-nan": _fill_line,
+    "norm-unbiased-variance": _statistic,
+    "norm-eps-outside-sqrt": _division,
+    "norm-eps-missing": _division,
+    "norm-instance-shared": _shared_norm,
+    "norm-placement-mixed": _odd_norm,
+    "layers-share-instance": _repeated_layer,
+    "final-norm-missing": _head_line,
+    "weight-tying-broken": _tying_line,
+    "init-logits-too-large": _head_made,
+    "table-test-rows-leak": _row_attention,
+}

@@ -1,0 +1,89 @@
+"""Names the slips that leave one output right and spoil training: randomness, loose weights and cut gradients."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from torch import nn
+
+from ..anatomy.ops import RANDOM
+from ..binding.usage import unregistered, weights_meant_for_use
+from ..binding.weights import Weight, follow
+from ..suite import Mismatch, has_gradients
+from ..tracing import ancestors
+from .cause import Cause, Scene
+from .direct import assignment_to
+
+REPEATABLE, REGISTERED, REACHED = "eval_mode_is_repeatable", "weights_are_registered", "every_weight_gets_a_gradient"
+GRADIENTS = (REACHED, "gradients_match_sdpa", "matches_transformer_layers", "matches_pytorch")
+
+
+def randomness(scene: Scene) -> Iterator[Cause]:
+    if not scene.failed(REPEATABLE):
+        return
+    unit = scene.subject.untouched(scene.subject.probe)
+    ops = unit.trace(unit.input()).ops
+    dropping = next((op for op in ops if op.name == "dropout" and op.kwargs["active"]), None)
+    if dropping is not None:
+        yield Cause("dropout-in-eval", dropping.spot, checks=(REPEATABLE,))
+    drawing = next((op for op in ops if op.name in RANDOM), None)
+    if drawing is not None:
+        known = {id(weight.array) for weight in unit.instance.weights}
+        new_weights = any(v.learned and v.op is None and id(v.data) not in known for op in ops for v in op.inputs)
+        message = "" if new_weights else "This draws random numbers in eval mode, so no two calls agree."
+        yield Cause("module-built-in-forward" if new_weights else None, drawing.spot, message, (REPEATABLE,))
+
+
+def registration(scene: Scene) -> Iterator[Cause]:
+    for weight in unregistered(scene.unit)[:1] if scene.failed(REGISTERED) else []:
+        holders = [follow(scene.unit.instance.owner, weight.path[:at]) for at in range(len(weight.path))]
+        at = next((at for at, holder in enumerate(holders) if not isinstance(holder, nn.Module)), len(holders))
+        spot = assignment_to(scene, weight.path[at - 1], holders[at - 1])
+        if at < len(holders):
+            yield Cause("modules-in-plain-list", spot, checks=(REGISTERED,))
+        else:
+            yield Cause(None, spot, f"`{weight.name}` is a plain tensor. Wrap it in `nn.Parameter`.", (REGISTERED,))
+
+
+def gradients(scene: Scene) -> Iterator[Cause]:
+    if not any(isinstance(getattr(scene.failures.get(name), "error", None), Mismatch) for name in GRADIENTS):
+        return
+    unit = scene.unit
+    differs_only_in_gradient = any("gradient" in str(attempt.error) for attempt in scene.failures.values())
+    anatomy = (
+        unit.dissect(unit.input().with_gradients(), gradients=True) if has_gradients(scene.subject) else scene.anatomy
+    )
+    ops = ancestors([anatomy.output])
+    if scene.failed(REACHED):
+        reached = {id(value.data) for op in ops for value in op.inputs}
+        idle = [weight for weight in weights_meant_for_use(unit) if id(weight.array) not in reached]
+        yield from map(lambda weight: _unused(scene, weight), idle[:1])  # noqa: C417
+    if has_gradients(scene.subject) and (scene.failed(REACHED) or differs_only_in_gradient):
+        shifts = {op.inputs[0] for op in ops if op.name in ("max", "amax")}  # a softmax's shift needs no gradient
+        for op in ops:
+            cuts = any(getattr(v.data, "requires_grad", False) for v in op.inputs) and not getattr(
+                op.outputs[0].data, "requires_grad", False
+            )
+            if (
+                cuts
+                and "float" in str(op.outputs[0].data.dtype)
+                and op.outputs[0] not in shifts
+                and (op.outputs[0].live or op.outputs[0].learned)
+            ):
+                yield Cause("gradient-cut", op.spot, checks=GRADIENTS)
+                return
+
+
+def _unused(scene: Scene, weight: Weight) -> Cause:
+    owner = scene.unit.instance.owner
+    layers = [
+        at
+        for at in range(len(weight.path))
+        if scene.subject.definition.is_class and scene.outline.named(type(follow(owner, weight.path[:at])).__name__)
+    ]
+    at = layers[-1] if layers else 0
+    spot = assignment_to(scene, weight.path[at], follow(owner, weight.path[:at]))
+    name = ".".join(map(str, weight.path[: at + 1]))
+    return Cause(
+        "parameter-unused", spot or scene.own_spot, f"`{name}` is built, and never affects the output.", (REACHED,)
+    )
