@@ -1,9 +1,11 @@
 import io
+import runpy
 import zipfile
 from dataclasses import replace
 
 import pytest
 
+from headcheck import folders
 from headcheck.grading import load_assignment
 from headcheck.grading.suite_file import SuiteFile
 
@@ -41,3 +43,10 @@ def assignment(write):
         return replace(loaded, suite=SuiteFile(checks, loaded.suite.cases))
 
     return assignment
+
+
+@pytest.fixture(scope="session")
+def code():
+    """A submission of one of the benchmark's kinds."""
+    submission = runpy.run_path(str(folders.BENCHMARKS / "grading_cost.py"))["submission"]
+    return lambda kind, assignment="attention": submission(kind, assignment)

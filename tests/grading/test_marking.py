@@ -2,7 +2,7 @@ import pytest
 
 from headcheck.grading.marking import CUT_SHORT, needs_review
 from headcheck.grading.vocabulary import HAND_WRITTEN
-from headcheck.results import CheckResult, Component, Finding, Ignored, Place, Report
+from headcheck.results import CheckResult, Component, Finding, Place, Report
 
 TASK = 'components = ["feed_forward", "multi_head", "block"]\npoints = 9\n'
 HERE = Place("model.py", 3)
@@ -35,6 +35,7 @@ def whole(attention=GOOD, block=GOOD, **design):
         (whole(attention=WRONG), 8),
         (whole()[:2], 6),
         ([], 0),
+        ([part("Head", "head", inline=["multi_head"])], 0),
         (whole(attention="passed passed skipped"), 9),
         (whole(attention="failed blocked skipped"), 6),
         ([part("Attention", "multi_head"), part("Block", "block", parts=["Attention"], inline=["feed_forward"])], 9),
@@ -65,7 +66,7 @@ def test_the_class_that_the_model_uses_is_graded_and_recorded(assignment):
     "unbound",
     [
         report(*whole(attention="unchecked unchecked unchecked")),
-        report(ignored=[Ignored("Mystery", "not a transformer part")]),
+        report(*whole()[:2], part("Mystery", "gpt", "unchecked unchecked unchecked", problem="cannot be built")),
         Report("model.py", checks=[CheckResult("file.loads", "", "unchecked", reason="needs einops")]),
     ],
 )

@@ -43,7 +43,7 @@ def _candidates(kind: str, chosen: Selection, found: list[Component]) -> list[Ch
     models = [component for component in found if component.kind in MODELS and component.kind != kind]
     if by_models := [used for model in models if (used := _used_by([model], kind, found))]:
         return by_models
-    held = [Choice((component,), inline=True) for component in found if kind in component.inline]
+    held = [Choice((component,), inline=True) for component in found if _holds(component, kind)]
     return held + [Choice((component,)) for component in found if component.kind == kind] or [Choice()]
 
 
@@ -52,6 +52,11 @@ def _used_by(users: list[Component], kind: str, found: list[Component]) -> Choic
     family = [component for component in found if component.name in names]
     if own := tuple(component for component in family if component.kind == kind):
         return Choice(own)
-    holders = [component for component in family if kind in component.inline]
+    holders = [component for component in family if _holds(component, kind)]
     innermost = tuple(holder for holder in holders if not any(other.name in holder.parts for other in holders))
     return Choice(innermost, inline=True) if innermost else None
+
+
+def _holds(component: Component, kind: str) -> bool:
+    """Only a larger kind can stand in: one head is not multi-head attention."""
+    return kind in component.inline and _SIZE[component.kind] > _SIZE[kind]

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import ast
-import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from functools import cache
+from pathlib import Path
 
 from headcheck import folders
 
@@ -14,9 +14,10 @@ THRESHOLD = 0.6  # of a reference file's runs; independent work has been seen to
 _UNTELLING = (ast.Import, ast.ImportFrom, ast.expr_context)
 
 
-def copied(sources: Iterable[str]) -> list[str]:
-    """The reference files that these sources nearly hold, each with how much of it."""
-    theirs = set().union(*map(_runs, sources))
+def copied(work: Path) -> list[str]:
+    """The reference files that a file or a folder nearly holds, each with how much of it."""
+    paths = [path for path in work.rglob("*") if path.is_file()] if work.is_dir() else [work]
+    theirs = {run for path in paths for run in _runs(path)}
     shares = {name: len(runs & theirs) / len(runs) for name, runs in reference_runs().items()}
     return [f"reference/{name} ({share:.0%})" for name, share in shares.items() if share >= THRESHOLD]
 
@@ -24,17 +25,16 @@ def copied(sources: Iterable[str]) -> list[str]:
 @cache
 def reference_runs() -> dict[str, set[tuple[str, ...]]]:
     paths = sorted(folders.REFERENCE.rglob("*.py"))
-    runs = {path.relative_to(folders.REFERENCE).as_posix(): _runs(path.read_text("utf-8")) for path in paths}
-    return {name: found for name, found in runs.items() if found}
+    return {path.relative_to(folders.REFERENCE).as_posix(): runs for path in paths if (runs := _runs(path))}
 
 
-def _runs(source: str) -> set[tuple[str, ...]]:
+def _runs(path: Path) -> set[tuple[str, ...]]:
+    from headcheck.loading.sources import read_source
+
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            functions = [node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.FunctionDef)]
+        functions = [node for node in ast.walk(read_source(path, path.name).tree) if isinstance(node, ast.FunctionDef)]
         bodies = [[word for statement in function.body for word in _shape(statement)] for function in functions]
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
+    except (RecursionError, MemoryError):  # loading it will say what is wrong
         return set()
     return {tuple(words[at : at + RUN]) for words in bodies for at in range(len(words) - RUN + 1)}
 

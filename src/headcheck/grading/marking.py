@@ -15,8 +15,7 @@ if TYPE_CHECKING:
 MISSING = "assignment.components"  # `Finding.check` of a required kind that is not there
 CUT_SHORT = ("The time ran out.", "The run was stopped by a crash.")  # unchecked, but by the student's doing
 _WORST_FIRST = ("failed", "blocked", "unchecked", "passed")
-# A part held inline earns as its holder's equivalence check does: the first of these that the holder has.
-_EQUIVALENCE = (".wired", ".matches")
+_SELF_CONTAINED = ("norm", "feed_forward")  # kinds that no other component is a piece of
 
 
 def needs_review(marked: Report) -> bool:
@@ -78,11 +77,9 @@ class _Marker:
     def _result(self, check_id: str, component: Component, choice: Choice, barred: set[str]) -> CheckResult:
         if component.name in barred:
             return CheckResult(check_id, component.name, "failed", reason="it uses ready-made code")
-        runs = self._recorded(component, f"{component.kind}.runs")
         if choice.inline:
-            whole = self._equivalence(component) or runs
-            rule = f"Written inside {component.name}, so it earns as {whole.id} does."
-            return replace(whole, id=check_id, rule=rule)
+            return self._inline(check_id, component)
+        runs = self._recorded(component, f"{component.kind}.runs")
         result = self._recorded(component, check_id)
         if result.outcome != "skipped":
             return result
@@ -100,10 +97,18 @@ class _Marker:
             else result
         )
 
-    def _equivalence(self, holder: Component) -> CheckResult | None:
-        applying = [each for each in self.report.checks if each.component == holder.name and each.outcome != "skipped"]
-        ids = (check.id for words in _EQUIVALENCE for check in applying if words in check.id)
-        return next((self._recorded(holder, check_id) for check_id in ids), None)
+    def _inline(self, check_id: str, holder: Component) -> CheckResult:
+        """It earns as its holder's equivalence check does, unless only a slip in another part stands in the way."""
+        own = [self._recorded(holder, check.id) for check in self.report.checks if check.component == holder.name]
+        applying = [check for check in own if check.outcome != "skipped"]
+        whole = next((check for check in applying if ".matches" in check.id), applying[0])
+        faulty = {finding.component for finding in self.report.findings if finding.severity == "error"}
+        sound = holder.name not in faulty and any(".is_wired" in c.id and c.outcome == "passed" for c in own)
+        if sound and faulty & set(holder.parts) and check_id.startswith(_SELF_CONTAINED):
+            return CheckResult(
+                check_id, holder.name, "passed", f"Written inside {holder.name}, which has no fault of its own."
+            )
+        return replace(whole, id=check_id, rule=f"Written inside {holder.name}, so it earns as {whole.id} does.")
 
     def _missing(self, check_id: str) -> CheckResult:
         """Zero, unless the work may be there and headcheck could not tell."""
@@ -111,8 +116,7 @@ class _Marker:
         loads = self.results.get(("", "file.loads"))
         if loads and loads.outcome == "unchecked":
             return CheckResult(check_id, "", "unchecked", reason=loads.reason)
-        unrecognised = loads and loads.outcome == "passed" and not report.components and report.ignored
-        if unrecognised or any(component.problem for component in report.components):
+        if any(component.problem for component in report.components):
             return CheckResult(check_id, "", "unchecked", reason="headcheck did not recognise it in this work")
         return CheckResult(check_id, "", "blocked", reason=f"no {KINDS[check_id.partition('.')[0]]} was found")
 

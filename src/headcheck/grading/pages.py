@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import jinja2
+from markupsafe import Markup
 
 from headcheck.faults import FAULTS
 from headcheck.reports import html, words
@@ -22,7 +23,10 @@ COMMONEST = 8
 
 
 def feedback_page(told: Report, score_lines: list[str]) -> str:
-    return html.page([told], preface=score_lines)
+    """The page of `headcheck check --html`, under the score."""
+    score, *remarks = map(words.clean, score_lines)
+    banner = Markup("<h1>{}</h1><p>{}</p>").format(score, " ".join(remarks))
+    return html.page([told]).replace("<body>", f"<body>\n{banner}", 1)
 
 
 def class_page(assignment: Assignment, tally: Tally, links: dict[str, str], notes: list[str]) -> str:

@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from headcheck.grading import copying
 from headcheck.grading.sandbox import Sandbox
 from headcheck.results import Finding, Report
 
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
     from headcheck.grading.tampering import Seal
 
 TAMPERED = "rules.untouched"  # `Finding.check` where torch or the suite was patched
+COPIED = "rules.original"
 
 
 class Proctor:
@@ -23,6 +25,7 @@ class Proctor:
         self.path, self.hand_written, self.sandbox = path, hand_written, sandbox
         self._ready_made: ReadyMade | None = None
         self._seal: Seal | None = None
+        self._copied: list[str] = []
 
     def prepare(self) -> None:
         from headcheck.grading.ready_made import ReadyMade
@@ -30,6 +33,7 @@ class Proctor:
 
         if self.sandbox:
             self.sandbox.enter()
+            self._copied = copying.copied(Path(self.path))
             self._seal = Seal()
         if self.hand_written:
             self._ready_made = ReadyMade(self.path).__enter__()  # until the process ends
@@ -37,9 +41,9 @@ class Proctor:
     def finish(self, report: Report) -> Report:
         if self._ready_made:
             report = self._ready_made.annotate(report)
+        copies = f"near-copy of {', '.join(self._copied)}"
+        remarks = [Finding(None, "note", "", None, copies, check=COPIED)] if self._copied else []
         if self._seal and (names := self._seal.broken()):
             message = f"The code replaced {', '.join(names[:5])}, so its checks cannot be trusted."
-            report = replace(
-                report, findings=[Finding(None, "warning", "", None, message, check=TAMPERED), *report.findings]
-            )
-        return report
+            remarks.append(Finding(None, "warning", "", None, message, check=TAMPERED))
+        return replace(report, findings=remarks + report.findings)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
 from dataclasses import dataclass, replace
@@ -12,15 +13,17 @@ from typing import TYPE_CHECKING
 from headcheck.grading import copying, marking, sandbox, store
 from headcheck.grading.assignment import Assignment
 from headcheck.grading.intake import Submission
-from headcheck.grading.proctor import TAMPERED, Proctor
+from headcheck.grading.proctor import COPIED, TAMPERED, Proctor
 from headcheck.grading.store import Basis, Result
 from headcheck.results import CheckResult, Finding, Report
 from headcheck.running import Job, supervise_many
+from headcheck.running.child import import_engine
+from headcheck.running.process import forks
 
 if TYPE_CHECKING:
     from headcheck.checking import Options
 
-_TIMED_OUT = "still running after"
+_TIMED_OUT = "was still running"  # how the loader, the watchdog and the supervisor all say it
 
 
 @dataclass(frozen=True)
@@ -52,6 +55,8 @@ class Session:
     def _run(
         self, submissions: list[Submission], jobs: int, on_check: Callable[[CheckResult], None] | None
     ) -> Iterator[tuple[Submission, Report]]:
+        if submissions and forks():
+            _warm_up()
         listener = (lambda _, check: on_check(check)) if on_check else None
         with closing(supervise_many(map(self._job, submissions), jobs, listener)) as finished:
             for index, report in finished:
@@ -67,10 +72,11 @@ class Session:
             message = f"This submission was {submission.problem}."
             report.checks = [CheckResult("file.loads", "", "unchecked", reason=message)]
             report.findings = [Finding(None, "error", "", None, message, check="file.loads")]
-        marked = marking.mark(self.assignment, replace(report, path=submission.student))
+        flags = [finding.message for finding in report.findings if finding.check == COPIED]
+        findings = [finding for finding in report.findings if finding.check != COPIED]  # for the instructor alone
+        marked = marking.mark(self.assignment, replace(report, path=submission.student, findings=findings))
         review = [finding.message for finding in report.findings if finding.check == TAMPERED]
         review += dict.fromkeys(check.reason for check in marked.checks if check.outcome == "unchecked")
-        flags = [f"near-copy of {name}" for name in copying.copied(report.sources.values())]
         flags += ["timed out twice"] if _timed_out(report) else []
         score = self.assignment.score(marked)
         return Result(submission.student, self.basis(submission), score, marked, sandbox.protection(), review, flags)
@@ -85,6 +91,15 @@ class Session:
         from headcheck.checking import Options
 
         return self.assignment.options(Options(seconds=min(Options().seconds, self.seconds / 4)))
+
+
+def _warm_up() -> None:
+    """Do once what every forked child would otherwise do for itself."""
+    import_engine()
+    for name in ("nbformat", "headcheck.grading.ready_made", "headcheck.grading.tampering"):
+        importlib.import_module(name)
+    copying.reference_runs()
+    sandbox.protection()
 
 
 def _timed_out(report: Report) -> bool:
