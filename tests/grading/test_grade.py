@@ -158,3 +158,17 @@ def test_partial_credit_on_a_whole_model(grade, code, tmp_path):
     stored = json.loads(next((tmp_path / "out/results").glob("sound-*")).read_text("utf-8"))
     assert stored["basis"]["submission"] == table["sound"]["sha256"]
     assert {"headcheck", "torch"} <= set(stored["basis"]["versions"])
+
+
+@pytest.mark.parametrize(("rule", "full_marks"), [("", False), ('waive = ["scale-missing"]', True)])
+def test_a_waived_fault_costs_nothing(grade, code, write, rule, full_marks):
+    task = write("task.toml", f'components = ["attention"]\n{rule}')
+    table, _ = grade({"ann.py": code("unscaled")}, "--assignment", task)
+    assert (table["ann"]["score"] == "100") == full_marks
+
+
+@pytest.mark.parametrize(("rule", "full_marks"), [("", True), ('errors = ["mask-fill-too-weak"]', False)])
+def test_a_warning_can_be_made_an_error(grade, code, write, rule, full_marks):
+    task = write("task.toml", f'components = ["attention"]\n{rule}')
+    table, _ = grade({"ann.py": code("sound").replace('float("-inf")', "-1e4")}, "--assignment", task)
+    assert (table["ann"]["score"] == "100") == full_marks

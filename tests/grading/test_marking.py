@@ -17,6 +17,8 @@ def part(name, kind, outcomes=GOOD, reason="", **fields):
 
 def report(*parts, **fields):
     checks = [CheckResult("file.loads", "", "passed"), *(check for _, checks in parts for check in checks)]
+    if not parts:
+        checks[0].outcome, fields["findings"] = "failed", [Finding("crash", "error", "", HERE, "It does not parse.")]
     return Report("model.py", [component for component, _ in parts], checks, **fields)
 
 
@@ -33,6 +35,7 @@ def whole(attention=GOOD, block=GOOD, **design):
     [
         (whole(), 9),
         (whole(attention=WRONG), 8),
+        (whole(attention="passed blocked passed"), 8),
         (whole()[:2], 6),
         ([], 0),
         ([part("Head", "head", inline=["multi_head"])], 0),

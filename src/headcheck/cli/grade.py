@@ -6,7 +6,7 @@ import argparse
 import os
 import shutil
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
@@ -64,7 +64,7 @@ def run(args: argparse.Namespace) -> int:
         if args.student:
             _replay(session, submissions, args.student, out)
         else:
-            _grade(session, [each for each in submissions if not _standing(session, each, out)], len(students), out)
+            _grade(session, [each for each in submissions if _is_due(session, each, by_hand, out)], len(students), out)
         book = Gradebook(out, assignment)
         for submission in tqdm(submissions, "Writing", disable=None, leave=False):
             book.add(submission, _standing(session, submission, out), by_hand.get(submission.student))
@@ -102,6 +102,12 @@ def _result_file(out: Path, student: str) -> Path:
 def _standing(session: Session, submission: Submission, out: Path) -> Result | None:
     result = store.read(_result_file(out, submission.student))
     return result if result and result.stands_on(session.basis(submission)) else None
+
+
+def _is_due(session: Session, submission: Submission, overridden: Collection[str], out: Path) -> bool:
+    """What awaits review is tried again, since a package that it needs may have been installed."""
+    result = _standing(session, submission, out)
+    return result is None or (bool(result.review) and submission.student not in overridden)
 
 
 def _grade(session: Session, due: list[Submission], everyone: int, out: Path) -> None:

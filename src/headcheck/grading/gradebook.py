@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from headcheck.grading import pages, sheets, store
@@ -53,8 +53,12 @@ class Gradebook:
         self._marks.append([sheets.as_text(submission.student), *(cells or [""] * len(self.assignment.check_ids))])
         if result:
             self._count(result)
-            told = self.assignment.cut(result.report)
-            page = pages.feedback_page(told, self._score_lines(row, override))
+            told, lines = self.assignment.cut(result.report), self._score_lines(row, override)
+            try:
+                page = pages.feedback_page(told, lines)
+            except Exception as error:  # findings come from a student's process, and must not cost the class its grades
+                page = pages.feedback_page(replace(told, findings=[]), lines)
+                row.notes.append(f"the feedback page lacks its findings ({type(error).__name__} in drawing them)")
             write_atomically(self.folder / "feedback" / _page_name(submission), page)
 
     def write(self, notes: list[str]) -> None:

@@ -27,11 +27,12 @@ def mark(assignment: Assignment, report: Report) -> Report:
     """The marked report with every finding, as the instructor sees it."""
     marker = _Marker(assignment, report)
     selection = choose(assignment.components, report.components, marker.merit)
-    checks = marker.checks(selection)
+    checks = _with_a_failure(marker.checks(selection))
     graded = {component.name: component for choice in selection.values() for component in choice.components}
     used = {"", *graded, *(part for component in graded.values() for part in component.parts)}
     findings = [finding for finding in report.findings if finding.component in used]
-    findings += _own_findings(checks, selection)
+    if report.components:  # otherwise the file's own finding says why nothing is there
+        findings += _own_findings(checks, selection)
     if all(check.outcome == "passed" for check in checks):  # an error that costs no mark does not fail the work
         findings = [replace(each, severity="warning") if each.severity == "error" else each for each in findings]
     drafts = [
@@ -138,6 +139,14 @@ class _Marker:
                 reason = f"{component.name} has {key} = {spelled(component.design[key])}."
                 return CheckResult(check_id, component.name, "failed", rule, reason)
         return CheckResult(check_id, deciding[0].name, "passed", rule)
+
+
+def _with_a_failure(checks: list[CheckResult]) -> list[CheckResult]:
+    """A slip in a helper that is not graded itself only blocks checks. The first of those then stands for it."""
+    if any(check.outcome in ("failed", "unchecked") for check in checks):
+        return checks
+    first = next((check for check in checks if check.outcome == "blocked" and check.component), None)
+    return [replace(check, outcome="failed") if check is first else check for check in checks]
 
 
 def _worst(results: list[CheckResult]) -> CheckResult:

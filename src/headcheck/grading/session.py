@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import importlib
 from collections.abc import Callable, Generator, Iterator
-from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -58,9 +57,8 @@ class Session:
         if submissions and forks():
             _warm_up()
         listener = (lambda _, check: on_check(check)) if on_check else None
-        with closing(supervise_many(map(self._job, submissions), jobs, listener)) as finished:
-            for index, report in finished:
-                yield submissions[index], report
+        for index, report in supervise_many(map(self._job, submissions), jobs, listener):
+            yield submissions[index], report
 
     def _job(self, submission: Submission) -> Job:
         box = sandbox.Sandbox(submission.folder.parent, self.megabytes, self.hidden)
@@ -73,11 +71,17 @@ class Session:
             report.checks = [CheckResult("file.loads", "", "unchecked", reason=message)]
             report.findings = [Finding(None, "error", "", None, message, check="file.loads")]
         flags = [finding.message for finding in report.findings if finding.check == COPIED]
-        findings = [finding for finding in report.findings if finding.check != COPIED]  # for the instructor alone
+        here, theirs = repr(str(submission.path)), repr(submission.path.name)
+        findings = [
+            replace(finding, snippet=finding.snippet.replace(here, theirs))
+            for finding in report.findings
+            if finding.check != COPIED  # for the instructor alone
+        ]
         marked = marking.mark(self.assignment, replace(report, path=submission.student, findings=findings))
         review = [finding.message for finding in report.findings if finding.check == TAMPERED]
         review += dict.fromkeys(check.reason for check in marked.checks if check.outcome == "unchecked")
         flags += ["timed out twice"] if _timed_out(report) else []
+        flags += ["nothing could be loaded"] if not report.components and not review else []
         score = self.assignment.score(marked)
         return Result(submission.student, self.basis(submission), score, marked, sandbox.protection(), review, flags)
 
