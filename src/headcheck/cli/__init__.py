@@ -17,6 +17,7 @@ COMMANDS = {
     "check": "check implementations, and say what to fix first",
     "explain": "say what a fault is, why it matters and how to fix it",
     "new": "write a starter file of stubs",
+    "bench": "time your attention beside the fused kernels of PyTorch",
     "grade": "grade a class, from a folder or a zip of submissions",
     "kit": "build a zip for students: starter, assignment and checker",
     "gradescope": "build a Gradescope autograder",

@@ -1,0 +1,135 @@
+"""Builds a bound subject, the learner's or the reference's, at a benchmark's size, dtype and device."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from headcheck.bench.devices import Cpu
+from headcheck.bench.shapes import Shape
+from headcheck.bench.work import Job, Skipped, Work, exact
+from headcheck.binding import Case, Inputs, Subject, Unit
+from headcheck.binding.calling import arguments
+from headcheck.binding.signature import LAYOUTS, WITH_HEADS
+from headcheck.binding.weights import walk
+from headcheck.oracle import split_heads
+
+TILE = 128  # for code that takes a tile size: its own default is often one for toy inputs
+
+
+def fitted(subject: Subject, shape: Shape) -> Shape:
+    """The nearest shape that the code can do. Its rivals are given that one too."""
+    case = subject.fit(_case(subject, shape, 2))
+    shape = shape.but(causal=case.causal)
+    if not subject.weightless or subject.signature.layout in WITH_HEADS:
+        return shape.but(heads=case.heads, head_size=case.head_size)
+    is_fixed = subject.limits.heads or subject.limits.head_size
+    head_size = subject.build(case).instance.widths["x"] if is_fixed else case.head_size
+    return shape.but(heads=shape.heads if subject.is_batched else 1, head_size=head_size)
+
+
+def model_of(subject: Subject, shape: Shape) -> Unit:
+    """The module with the weights that its race will use, in a form that the oracle can read."""
+    unit = _twin(subject, subject.recipe.dtype, "cpu").build(_case(subject, shape, 2))
+    with torch.no_grad():
+        for weight in unit.instance.weights:
+            weight.tensor.copy_(exact(weight.tensor))
+    return unit
+
+
+def job(subject: Subject, work: Work, device: Cpu) -> Job:
+    """As a user would make it: built in float32 with a context of just this length, and then cast."""
+    shape = work.shape
+    _refuse_impossible(subject, shape, device)
+    unit = _twin(subject, torch.float32, device.name).build(_case(subject, shape, shape.length))
+    if work.model is not None:
+        with torch.no_grad():
+            for weight, source in zip(unit.instance.weights, work.model.instance.weights, strict=True):
+                weight.tensor.copy_(source.tensor.float())
+    elif unit.instance.widths["x"] != unit.heads * shape.head_size:
+        raise Skipped("it cannot be built with this head size")
+    folded = _heads_as_batch(subject)
+    to_theirs = LAYOUTS[subject.signature.layout][0]
+
+    def fold(x: Tensor) -> Tensor:
+        return split_heads(x, shape.heads)[0] if folded else x
+
+    inputs = _inputs(unit, [fold(x) for x in work.inputs])
+    given, streams = arguments(unit, inputs)
+    if subject.signature.numpy:
+        plain = _plain_numpy(unit.instance.owner, given)
+        streams = {name: plain[id(stream)] for name, stream in streams.items()}
+    weights = [weight.array for weight in unit.instance.weights if isinstance(weight.array, Tensor)]
+    masks = [given[form.argument] for form in inputs.masks if form.argument]
+    _cast(unit.instance.owner, [*streams.values(), *masks, *weights], getattr(torch, shape.dtype))
+    return Job(
+        unit.instance.function, given, list(streams.values()), weights, lambda x: to_theirs(fold(x), unit.heads),
+        tolerance=subject.tolerance, owns=subject.recipe.outline.program.owns,
+    )  # fmt: skip
+
+
+def _heads_as_batch(subject: Subject) -> bool:
+    """Attention that knows nothing of heads is given them as a batch, which is the same work."""
+    return subject.weightless and subject.signature.layout not in WITH_HEADS
+
+
+def _case(subject: Subject, shape: Shape, length: int) -> Case:
+    heads = 1 if _heads_as_batch(subject) else shape.heads
+    return Case(length=length, keys=length, heads=heads, head_size=shape.head_size, causal=shape.causal)
+
+
+def _twin(subject: Subject, dtype: torch.dtype, device: str) -> Subject:
+    """The same subject with builds of its own, which are large, and are freed with it."""
+    recipe = replace(subject.recipe, dtype=dtype, device=device, _builds={})
+    root = subject.root and replace(subject.root, recipe=recipe, instances={}, units={})
+    return replace(subject, recipe=recipe, root=root, instances={}, units={})
+
+
+def _refuse_impossible(subject: Subject, shape: Shape, device: Cpu) -> None:
+    longest = subject.limits.longest
+    if longest and shape.length > longest:
+        raise Skipped(f"its context is fixed at {longest} tokens; take that as an argument to time longer inputs")
+    if subject.signature.numpy and (shape.backward or shape.dtype != "float32" or device.name != "cpu"):
+        raise Skipped("NumPy has no bfloat16, no backward pass and no GPU")
+
+
+def _inputs(unit: Unit, streams: list[Tensor]) -> Inputs:
+    """With the masks that the code needs, hiding the future or nothing."""
+    usual, length = unit.at(length=2).input(), streams[0].shape[1]
+    masks = {}
+    for form in usual.masks:
+        visible = torch.ones(1, 1 if form.is_padding else length, length, dtype=torch.bool)
+        masks[form] = visible.tril() if usual.causal and not form.is_padding else visible
+    options = usual.options | ({"tile": TILE} if "tile" in usual.options else {})
+    return usual.but(**dict(zip(("x", "memory", "values"), streams, strict=False)), masks=masks, options=options)
+
+
+def _cast(owner: Any, arrays: list[Any], dtype: torch.dtype) -> None:
+    if isinstance(owner, nn.Module) and dtype != torch.float32:
+        owner.to(dtype)
+    for array in arrays:
+        if isinstance(array, Tensor) and array.is_floating_point():
+            array.data = array.data.to(dtype)
+
+
+def _plain_numpy(owner: Any, given: dict[str, Any]) -> dict[int, Any]:
+    """Swap each array for a float32 one that the tracer does not watch. Gives the new ones by the ids of the old."""
+    plain: dict[int, Any] = {}
+    for holder, key, array in list(_numpy_arrays([owner, given])):
+        dtype = np.float32 if array.dtype.kind == "f" else array.dtype
+        holder[key] = plain.setdefault(id(array), np.array(array, dtype=dtype))
+    return plain
+
+
+def _numpy_arrays(root: Any) -> Iterator[tuple[Any, Any, Any]]:
+    holders = {id(holder): holder for _, member, holder in walk(root) if isinstance(member, np.ndarray)}
+    for holder in holders.values():
+        if not isinstance(holder, tuple):
+            slots = holder if isinstance(holder, (list, dict)) else vars(holder)
+            items = enumerate(slots) if isinstance(slots, list) else slots.items()
+            yield from ((slots, key, array) for key, array in items if isinstance(array, np.ndarray))
