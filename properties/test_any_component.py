@@ -154,6 +154,16 @@ def test_state_dict_round_trip(subject: Subject, case: Case) -> None:
         assert_same(unit.afresh(inputs), before, "before saving")
 
 
+@invariant(of=MODULES, when=is_torch_module, fault="weights-not-initialised")
+def test_weights_are_initialised(subject: Subject, case: Case) -> None:
+    """Every weight is given a starting value.
+
+    `torch.empty` only sets memory aside. Until it is filled, it holds whatever was there before.
+    """
+    unset = [weight.name for weight in subject.untouched(case).instance.weights if weight.tensor.isnan().any()]
+    require(not unset, f"Never filled: {', '.join(unset[:3])}.")
+
+
 @invariant(of=[*MODULES, "positions", "rope"], when=is_torch_module, fault="buffer-not-registered")
 def test_tables_are_buffers(subject: Subject, case: Case) -> None:
     """A stored mask or table is registered as a buffer.

@@ -127,7 +127,7 @@ def test_only_the_window_matters(subject: Subject, case: Case) -> None:
             unit(near)[:, -1],
             lambda: (unit.expected(inputs)[:, -1], unit.expected(near)[:, -1]),
             "A token in the window",
-        )  # noqa: B023
+        )
 
 
 @invariant(of=SEQUENCES, when=lambda subject: not subject.signature.numpy, cases=cases(min_length=2, causal=True))

@@ -126,7 +126,7 @@ def test_parameter_count_is_the_closed_form(subject: Subject, case: Case) -> Non
     A tied head is counted once.
     """
     unit = subject.build(case)
-    if subject.tapped or not all(layer.projections[0].index.all() for layer in unit.attentions):
+    if subject.tapped or not all(p.index.all() and not p.first for layer in unit.attentions for p in layer.projections):
         raise NotApplicable("it has no closed form")
     found = sum(weight.tensor.numel() for weight in weights_meant_for_use(unit))
     require(found == closed_form(unit.network), f"Yours has {found:,}, expected {closed_form(unit.network):,}.")
@@ -189,7 +189,7 @@ def test_every_token_sees_every_token(subject: Subject, case: Case) -> None:
             after[:, at],
             lambda: (unit.expected(inputs)[:, at], unit.expected(changed)[:, at]),
             "Every token",
-        )  # noqa: B023
+        )
 
 
 @invariant(of=["decoder_block", "encoder_decoder"], cases=cases(min_keys=2, masked=False))
@@ -208,4 +208,4 @@ def test_every_target_sees_the_whole_source(subject: Subject, case: Case) -> Non
             after[:, at],
             lambda: (unit.expected(inputs)[:, at], unit.expected(changed)[:, at]),
             "The source",
-        )  # noqa: B023
+        )

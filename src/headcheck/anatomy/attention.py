@@ -90,7 +90,7 @@ def _attention(sites: list[Site], ops: list[Op], in_norms: set[Op], stop: set[Va
     inside = _in_order({*core, *after, *(op for found in (*projections.values(), *paths.values()) for op in found)})
     sources = {role: _origin(sites[0].operand(role), stop) for role in ROLES}
     output = (after or [sites[-1].mix])[-1].outputs[0]
-    return Attention(sources["query"], output, inside, sites, sources, projections, paths)
+    return Attention(sources["query"], output, inside, sites, sources, projections, paths=paths)
 
 
 def _after_mixing(core: list[Op], ops: list[Op], in_norms: set[Op]) -> list[Op]:

@@ -15,11 +15,12 @@ from .ops import (
     is_lookup,
     is_projection,
 )
-from .parts import Anatomy, Embedding, FeedForward, Norm, Projection
+from .parts import Anatomy, Attention, Embedding, FeedForward, Norm, Projection
 
 
 def dissect(trace: Trace, output: Value) -> Anatomy:
-    ops = [op for op in ancestors([output]) if op.outputs[0].live]
+    empty = {value for op in trace.ops for value in op.outputs if not value.size}
+    ops = [op for op in ancestors([output], stop=empty) if op.outputs[0].live]
     sites = find_sites(ops)
     norms = _norms(trace, ops, {op for site in sites for op in site.between})
     embeddings = [Embedding(op.live_inputs[0], op.outputs[0], [op]) for op in ops if is_lookup(op)]
@@ -32,6 +33,8 @@ def dissect(trace: Trace, output: Value) -> Anatomy:
         for value in op.live_inputs:
             readers.setdefault(value, []).append(op)
     lone = {op: _projection(op, readers, stop) for op in ops if is_projection(op) and op not in taken}
+    for attention in attentions:
+        _adopt_feeders(attention, lone, readers)
     feed_forwards = _feed_forwards(lone, ops, taken, stop)
     return Anatomy(trace, output, ops, norms, attentions, feed_forwards, embeddings, list(lone.values()))
 
@@ -66,6 +69,27 @@ def _projection(op: Op, readers: dict[Value, list[Op]], stop: set[Value]) -> Pro
             break
         steps = [*steps, step]
     return Projection(before_layout(op.live_inputs[0], stop), kept[-1].outputs[0], kept)
+
+
+def _adopt_feeders(attention: Attention, lone: dict[Op, Projection], readers: dict[Value, list[Op]]) -> None:
+    """A linear layer that only this attention reads belongs to it, as when one stands before `nn.MultiheadAttention`."""
+
+    def only_feeds_it(value: Value) -> bool:
+        return all(
+            op in attention.ops or (op.name in LAYOUT and all(map(only_feeds_it, op.outputs)))
+            for op in readers.get(value, [])
+        )
+
+    for op, feeder in list(lone.items()):
+        roles = [
+            role
+            for role, source in attention.sources.items()
+            if source is feeder.output and attention.projections[role]
+        ]
+        if roles and only_feeds_it(feeder.output):
+            attention.feeders |= dict.fromkeys(roles, lone.pop(op))
+            attention.sources |= dict.fromkeys(roles, feeder.source)
+            attention.source, attention.ops = attention.sources["query"], [*feeder.ops, *attention.ops]
 
 
 def _feed_forwards(lone: dict[Op, Projection], ops: list[Op], taken: set[Op], stop: set[Value]) -> list[FeedForward]:

@@ -62,6 +62,7 @@ class Attention(Part):
     sites: list[Site] = field(default_factory=list)
     sources: dict[str, Value] = field(default_factory=dict)  # by role: query, key, value
     projections: dict[str, list[Op]] = field(default_factory=dict)  # by role, and "out"
+    feeders: dict[str, Projection] = field(default_factory=dict)  # a second linear layer before a role's own
     paths: dict[str, list[Op]] = field(default_factory=dict)  # from each projection to the product, and "merge"
 
 

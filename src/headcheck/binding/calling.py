@@ -34,6 +34,8 @@ def arguments(unit: Unit, inputs: Inputs) -> tuple[dict[str, Any], dict[str, Arr
     signature = unit.subject.signature
     lay_out = LAYOUTS[signature.layout][0]
     streams = {name: to_theirs(unit, lay_out(stream, unit.heads)) for name, stream in _padded(inputs).items()}
+    if signature.layout == "one query, flat":
+        streams["x"] = streams["x"][:, 0]
     keys = streams.get("memory", streams["x"])
     by_role = {"x": streams["x"], "key": keys, "value": streams.get("values", keys), "axis": -1}
     if "memory" in streams or signature.required.intersection(signature.having("memory")):
@@ -87,6 +89,8 @@ def to_ours(unit: Unit, array: Array, inputs: Inputs) -> Tensor:
     """A result of an unexpected shape is left as it is, for the check to report."""
     output = tensor(array).double()
     layout, (batch, length) = unit.subject.signature.layout, inputs.x.shape[:2]
+    if unit.subject.kind == "additive" and output.numel() % (batch * length) == 0:
+        return output.reshape(batch, length, -1)
     if unit.subject.kind == "positions" and "x" not in unit.subject.signature.roles.values():
         return output.reshape(-1, output.shape[-1])[:length].expand(batch, -1, -1)
     if unit.subject.kind == "positions" and output.numel() == length * output.shape[-1]:  # one table for every sample

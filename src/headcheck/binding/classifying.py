@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ..anatomy import Anatomy, Wiring
-from ..anatomy.ops import LIBRARY_NORMS, STATISTICS, is_projection
+from ..anatomy.ops import CONTRACTIONS, LIBRARY_NORMS, STATISTICS, is_projection
 from ..oracle import agree
 from ..tracing import tensor
 from . import names
@@ -11,7 +11,7 @@ from .case import CONTEXTS, PROBE, VOCABULARY
 from .errors import Crash, Hollow, Unbound
 from .guessing import mentions
 from .observing import hides_keys, masks_in
-from .outline import methods
+from .outline import methods, words
 from .reading import heads_at
 from .subject import Subject
 from .unit import Unit
@@ -49,7 +49,8 @@ def kind_of(unit: Unit, anatomy: Anatomy, meant: str) -> str:
         return _attention_kind(unit, anatomy)
     if not anatomy.attentions and not anatomy.embeddings and meant in ("", "feed_forward", "norm"):
         keeps_shape = anatomy.output.data.shape == anatomy.trace.inputs["x"].data.shape
-        if len(anatomy.feed_forwards) == 1 and not anatomy.projections and keeps_shape:
+        mixes = any(op.name in CONTRACTIONS and not is_projection(op) for op in anatomy.ops)
+        if len(anatomy.feed_forwards) == 1 and not anatomy.projections and keeps_shape and not mixes:
             return "feed_forward"
         if len(anatomy.norms) == 1 and not anatomy.feed_forwards and not anatomy.projections:
             return "norm"
@@ -94,7 +95,14 @@ def _why_not(unit: Unit, anatomy: Anatomy, meant: str) -> Exception:
     subject = unit.subject
     named = names.role_in(names.KINDS, subject.definition.name)
     parts = {names.role_in(names.KINDS, part.name) for part in subject.recipe.outline.closure(subject.definition)[1:]}
-    if meant in ("head", "multi_head", "attention") and not anatomy.attentions:
+    has_queries = named or any(
+        names.matches(".*(query|queries|qkv).*|w?q", name) for name in words(subject.definition.node)
+    )
+    if (
+        meant in ("head", "multi_head", "attention")
+        and not anatomy.attentions
+        and (has_queries or "head" in names.plain(subject.definition.name))
+    ):
         inputs = unit.input()
         if not agree(unit(inputs.changed(0))[:, 1:], unit(inputs)[:, 1:], 1e-9) or unit(inputs).ndim < 3:
             return Unbound(

@@ -23,7 +23,7 @@ def describe(subject: Subject) -> None:
     if subject.kind in (*ATTENTIONS, *MODELS, *BLOCKS):
         design["causal"] = "switch" if subject.causal == "switch" else subject.causal == "always"
         design["cache"] = bool(subject.cache)
-    if not subject.weightless:
+    if not subject.weightless and subject.kind != "additive":
         try:
             _read_design(subject.try_out(subject.probe))
         except (Crash, Hollow, Blocked, NotApplicable):  # the checks will meet this again, and report it
@@ -80,6 +80,7 @@ def _words(subject: Subject) -> list[str]:
     limits = subject.limits
     words = [
         "NumPy" * signature.numpy,
+        "additive" * (subject.kind == "additive"),
         PLACEMENTS.get(str(design.get("norm_placement")), ""),
         {"rms": "RMSNorm", "layer": "LayerNorm" * (subject.kind == "norm")}.get(str(design.get("norm")), ""),
         "gated " * bool(design.get("gated")) + ACTIVATION_NAMES.get(activation, activation),

@@ -13,10 +13,11 @@ from ..oracle.fitting import best_fit
 from ..oracle.positions import ropes, sinusoids
 from ..tracing import Call, tensor
 from . import names
+from .additive import find_additive_mask
 from .caching import find_cache
 from .case import WINDOW
 from .classifying import kind_of, refuse_unknown_designs, settle_limits
-from .errors import Crash, Hollow, NotApplicable
+from .errors import Crash, Hollow, NewWeights, NotApplicable, Unbound
 from .guessing import mentions
 from .instance import switch_of
 from .mask_probing import find_masks, token_padding
@@ -31,6 +32,9 @@ from .unit import Unit
 def learn_design(subject: Subject, meant: str, call: Call | None, causal: bool | None) -> None:
     """`causal` is what the assignment asks for, if anything."""
     unit = subject.try_out(subject.probe)
+    if subject.kind == "additive":
+        subject.causal = "never"
+        return find_additive_mask(unit)
     anatomy = _weightless(unit) if subject.weightless else _structure(unit, meant)
     if subject.root is None:
         settle_limits(subject, unit, None if subject.weightless else anatomy)
@@ -63,13 +67,29 @@ def _weightless(unit: Unit) -> Anatomy | None:
 def _structure(unit: Unit, meant: str) -> Anatomy:
     subject = unit.subject
     anatomy = unit.dissect(unit.input())
-    subject.kind = kind_of(unit, anatomy, meant)
+    try:
+        subject.kind = kind_of(unit, anatomy, meant)
+    except (Hollow, Unbound):
+        subject.kind = meant or subject.kind
+        raise
+    _refuse_new_weights(unit, anatomy)
     if subject.kind in MODELS:
         anatomy = _choose_output(unit, anatomy)
     tables = [table for op in anatomy.ops if op.name == "mul" for table in constants(op)]
     subject.tolerance = tolerance_for(v.data.dtype for v in (*tables, *(op.outputs[0] for op in anatomy.ops)))
     refuse_unknown_designs(anatomy, wire(anatomy))
     return anatomy
+
+
+def _refuse_new_weights(unit: Unit, anatomy: Anatomy) -> None:
+    """Weights that are drawn afresh at every call cannot be read, and nothing about the output can be compared."""
+    known = {id(weight.array) for weight in unit.instance.weights}
+    new = [weight for part in anatomy.parts for weight in part.weights if id(weight.data) not in known]
+    again = {id(value.data) for op in unit.trace(unit.input()).ops for value in op.inputs} if new else set()
+    for weight in new:
+        if id(weight.data) not in again:
+            made = next(op for op in anatomy.trace.ops if any(value.data is weight.data for value in op.inputs))
+            raise NewWeights(made.spot)
 
 
 def _choose_output(unit: Unit, anatomy: Anatomy) -> Anatomy:
@@ -191,7 +211,7 @@ def _learn_other_sequences(subject: Subject, call: Call | None) -> None:
         try:
             unit = subject.try_out(subject.probe.but(keys=subject.probe.length + 2))
             unit(unit.input(cross))
-        except (Crash, Hollow, NotApplicable):
+        except (Crash, Hollow, NewWeights, NotApplicable, Unbound):
             return False
         return True
 

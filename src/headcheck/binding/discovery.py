@@ -22,8 +22,8 @@ from .describing import describe
 from .design import learn_design
 from .errors import DEBUG, Blocked, Crash, Hollow, NotApplicable, Unbound
 from .free_weights import is_weight_name
-from .guessing import WRAPPERS, guess_kind, has_waves, product_of
-from .outline import Outline, word
+from .guessing import WRAPPERS, attends, guess_kind, has_waves, product_of
+from .outline import Outline, methods, word
 from .probing import find_calling, first_limits
 from .recipe import Recipe, exact_kernels
 from .signature import main_result
@@ -34,7 +34,7 @@ from .weights import walk, weights_of
 
 # Small parts first: that is the order in which to check them, and to fix them.
 KINDS = (
-    "softmax", "norm", "feed_forward", "positions", "rope", "attention", "head", "multi_head", "block", "decoder_block",
+    "softmax", "norm", "feed_forward", "positions", "rope", "attention", "additive", "head", "multi_head", "block", "decoder_block",
     "table_block", "gpt", "encoder", "encoder_decoder",
 )  # fmt: skip
 
@@ -167,7 +167,7 @@ class _Explorer:
             self._settle_problem(subject, meant, call)
 
     def _settle_problem(self, subject: Subject, meant: str, call: Call | None) -> None:
-        if not subject.runs or not subject.kind or isinstance(subject.problem, Hollow):
+        if not subject.runs or not subject.kind:
             subject.kind = (
                 "attention" if subject.weightless and meant in ATTENTIONS else meant or subject.kind or "block"
             )
@@ -179,7 +179,16 @@ class _Explorer:
             and names.matches(".*(vit|vision|patch).*", subject.definition.name)
             and "Embedding" not in self.outline.vocabulary(subject.definition)
         )
-        if call is None and (
+        wraps = (
+            subject.definition.problem is not None
+            and not attends(subject.definition)
+            and isinstance(subject.problem, Unbound)
+        )
+        if (wraps and "forward" not in methods(subject.definition.node)) or (
+            wraps and names.matches(".*(predictor|lightning|lit|task|module)", subject.definition.name)
+        ):
+            self.settled[subject.definition] = "training code, built on another package"
+        elif call is None and (
             takes_images or (optional and isinstance(subject.problem, Unbound) and subject.definition in self.executed)
         ):
             self.settled[subject.definition] = "no part of a transformer over tokens"
@@ -243,6 +252,8 @@ class _Explorer:
             adds = call.results[0].data.ndim > 1 and not names.matches(".*(rope|rotary|freq|angle).*", definition.name)
             return "positions" if adds and definition.is_class and len(call.results) == 1 else None
         if not live:
+            return None
+        if guess_kind(self.outline, definition) == "additive":
             return None
         if not learned and ("sdpa" in steps or sum(map(is_product, ops)) > 1):
             return "attention" if len(live) == 3 else None

@@ -30,6 +30,12 @@ class Hollow(Exception):
     """The code runs, but does not do the work that its name stands for."""
 
 
+class NewWeights(Hollow):
+    def __init__(self, spot: Spot | None) -> None:
+        super().__init__("It makes new weights at every call.")
+        self.spot = spot
+
+
 class Crash(Exception):
     """The learner's code raised `error`."""
 

@@ -25,6 +25,12 @@ def attends(definition: Definition) -> bool:
     return bool(said & LIBRARY_ATTENTION or (multiplies and normalises and scored))
 
 
+def looks_additive(definition: Definition) -> bool:
+    said = {name.lower() for name in words(definition.node)}
+    scored = "tanh" in said and any("softmax" in name for name in said) and not mentions(definition, "heads")
+    return scored and not said & {"gru", "lstm", "rnn", "embedding", "sqrt"}
+
+
 def mentions(definition: Definition, role: str) -> bool:
     return any(names.setting_role(name) == role for name in words(definition.node))
 
@@ -40,6 +46,10 @@ def guess_kind(outline: Outline, definition: Definition, factory: Definition | N
     if names.matches(f"{names.CONFIGS}|{WRAPPERS}|.*(cache|dataset|tokenizer|trainer)", definition.name):
         return None
     named = names.role_in(names.KINDS, definition.name)
+    if looks_additive(definition) and names.matches(".*(attention|attn|bahdanau).*", definition.name):
+        return "additive"
+    if named in ("feed_forward", "norm") and "Embedding" in words(definition.node):
+        return None
     maker = factory or definition
     said, parts = words(definition.node), [part for part in outline.closure(maker) if part not in (maker, definition)]
     inner = {names.role_in(names.KINDS, part.name) for part in parts}

@@ -10,6 +10,7 @@ from torch import nn
 
 from ..anatomy import Anatomy, Wiring
 from ..oracle import AttentionLayer, Network
+from ..oracle.additive import AdditiveLayer
 from ..tracing import Call, Trace
 from . import names
 from .case import Case, Size
@@ -32,26 +33,22 @@ class Instance:
     widths: dict[str, int]  # by stream
     given: dict[str, Any] = field(default_factory=dict)  # the arguments that are the same at every call
     weights: list[Weight] = field(default_factory=list)
-    needs_drawing: bool = False
     # Read from a trace of one token, when first needed.
     anatomy: Anatomy | None = None
     wiring: Wiring | None = None
     attentions: list[AttentionLayer] | None = None
     network: Network | None = None
+    additive: AdditiveLayer | None = None
     traces: dict[tuple[int, int, int], Trace] = field(default_factory=dict)  # by batch, length and keys
 
-    def gather_weights(self) -> None:
-        passed = weights_of(self.given)
-        if not self.needs_drawing:  # among a parent's arguments are tables as well
-            passed = [weight for weight in passed if any(weight.array is known for known in self.build.weights)]
-        self.weights = [*weights_of(self.owner), *passed]
-
     def draw_weights(self) -> None:
-        self.gather_weights()
-        self.needs_drawing = False
-        self.build.weights += [weight.array for weight in self.weights]
-        if self.build.size.flavour != "fresh" or self.given:
-            randomise(self.weights, self.build.size.width, seed=len(self.build.weights))
+        """Each weight is drawn once, however many instances share it."""
+        self.weights = [weight for weight in self.weights if not nn.parameter.is_lazy(weight.array)]
+        build = self.build
+        undrawn = [weight for weight in self.weights if id(weight.array) not in build.drawn]
+        if build.size.flavour != "fresh" or not isinstance(self.owner, nn.Module):
+            randomise(undrawn, build.size.width, seed=len(build.drawn))
+        build.drawn |= {id(weight.array): weight.array for weight in undrawn}
 
 
 def switch_of(owner: Any) -> str | None:
@@ -76,8 +73,15 @@ def make_instance(
         _prepare_caches(subject, build)
     else:
         instance.given = {name: call.arguments[name] for name in subject.signature.having("parent")}
-    instance.needs_drawing = call is None or rebuilt
-    instance.gather_weights()
+    held = [*weights_of(owner), *weights_of(instance.given)]
+    if call is None:
+        instance.weights = [*build.weights, *weights_of(instance.given)]
+    else:  # by now it may also hold tensors from earlier calls, and be passed tables
+        instance.weights = [
+            weight
+            for weight in held
+            if id(weight.array) in build.drawn or (rebuilt and weight.holder is not instance.given)
+        ]
     return instance
 
 

@@ -18,7 +18,7 @@ from . import names
 from .case import FIRST_TOKEN, Case
 from .errors import Crash, Hollow, NotApplicable, Unbound
 from .masks import ENCODINGS, FULL_SHAPES, PADDING_SHAPES, MaskForm, shape_of
-from .observing import observe
+from .observing import observe, zeroes_what_is_hidden
 from .outline import nodes
 from .signature import UNBATCHED, Signature
 
@@ -83,6 +83,7 @@ def find_masks(subject: Subject, call: Call | None, styles: Styles) -> None:
 class _Search:
     def __init__(self, subject: Subject, others: list[MaskForm], styles: Styles) -> None:
         self.subject, self.others, self.styles = subject, others, styles
+        self._zeroing: set[MaskForm] = set()  # the forms that give hidden keys, and only those, no weight
         self._plain: dict[str, tuple[Observation, Fit | None]] = {}
 
     def best(self, forms: list[MaskForm], may_be_idle: bool) -> MaskForm | None:
@@ -98,6 +99,8 @@ class _Search:
         acting = [(form, seen) for form, seen in running if self._has_effect(form, seen)]
         if may_be_idle and not acting:
             return None
+        if working := next((form for form, _ in acting if form in self._zeroing), None):
+            return working
         for form, seen in [*acting, *running]:
             slips = [
                 slip for slip in possible_slips(seen, self.styles(form.reach[0])) if slip.stage in ("pattern", "fill")
@@ -114,7 +117,10 @@ class _Search:
         try:
             unit = self.subject.try_out(case)
             inputs = unit.masked(unit.input(), drawn)
-            return next((seen.observation for seen in observe(unit, inputs) if seen.role == form.reach[0]), None)
+            seen = next((seen for seen in observe(unit, inputs) if seen.role == form.reach[0]), None)
+            if seen is not None and drawn and zeroes_what_is_hidden(seen):
+                self._zeroing.add(form)
+            return seen and seen.observation
         except (Crash, Hollow, Unbound, NotApplicable, RuntimeError):
             return None
 

@@ -92,6 +92,19 @@ def weights_of_part(part: Attention, seen: Observation) -> Tensor | None:
     return None
 
 
+def zeroes_what_is_hidden(seen: Seen) -> bool:
+    """True of a working mask, whatever else is wrong with the scores."""
+    if seen.part is None or len(seen.part.sites) > 1:
+        return False
+    (batch, queries, _), keys = seen.observation.inputs[0].shape, seen.observation.inputs[1].shape[1]
+    weights = tensor(_site_weights(seen.part.sites[0].mix, seen.part.sites[0].weights))
+    if weights.numel() != batch * seen.observation.layer.heads * queries * keys:
+        return False
+    return bool(
+        ((weights.reshape(batch, -1, queries, keys) == 0) != seen.observation.sight.visible(queries, keys)).all()
+    )
+
+
 def _site_weights(mix: Op, weights: Value | None) -> Array:
     if weights is not None:
         return weights.data

@@ -88,3 +88,12 @@ def mixed_and_values(unit: Unit, inputs: Inputs) -> tuple[Tensor, Tensor]:
     with unit.changed_weights():
         layer.out.write(torch.eye(*layer.out.index.shape), 0.0)
         return unit.afresh(inputs)[..., :shown], values[..., :shown]
+
+
+def additive_weights(unit: Unit) -> Tensor:
+    """The last value, (batch, queries, keys), that a softmax or its division made."""
+    case = unit.case
+    made = [op.outputs[0] for op in unit.dissect(unit.input()).ops if op.name in ("softmax", "div")]
+    if not made or made[-1].size != case.batch * case.length * case.keys:
+        raise NotApplicable("its attention weights are never held in one tensor")
+    return tensor(made[-1].data).double().reshape(case.batch, case.length, case.keys)

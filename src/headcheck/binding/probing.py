@@ -12,6 +12,7 @@ from torch import nn
 from ..anatomy import Anatomy, wire
 from ..tracing import Call
 from . import names
+from .additive import is_right
 from .case import CONTEXTS, PROBE, VOCABULARY, Case, Size
 from .errors import Blocked, Crash, Hollow, Unbound
 from .free_weights import is_weight_name
@@ -174,6 +175,8 @@ def _array_kinds(subject: Subject, recipe: Recipe, signature: Signature, call: C
 
 
 def _layouts(subject: Subject, signature: Signature, call: Call | None, tokens: bool) -> list[str]:
+    if subject.kind == "additive":
+        return ["batch first", "one query", "one query, flat"]
     if not subject.weightless or subject.kind == "positions":
         if call is None or not signature.having("x"):
             return ["batch first", "sequence first", "unbatched"]
@@ -195,7 +198,7 @@ def _layouts(subject: Subject, signature: Signature, call: Call | None, tokens: 
 
 def _shapes(subject: Subject, signature: Signature, call: Call | None) -> list[str]:
     """The kinds that differ in which inputs they take."""
-    if subject.weightless:
+    if subject.weightless or subject.kind == "additive":
         return [subject.kind]
     if signature.having("n_train") or names.matches(
         ".*(table|tabular|tab[a-z]*(block|layer)).*", subject.definition.name
@@ -226,13 +229,18 @@ def _try(subject: Subject, attempt: Attempt) -> int:
     try:
         if subject.root is None and attempt.signature.tokens:
             subject.limits.vocabulary = _vocabulary(attempt)
-        unit = Unit(subject, attempt.case if subject.is_batched else subject.fit(attempt.case))
+        unit = Unit(subject, subject.in_layout(attempt.case))
         if subject.weightless:
             return misfit(unit)
+        if subject.kind == "additive":
+            return 0 if is_right(unit) else 1
         anatomy = unit.dissect(unit.input())
         if attempt.masks and not torch.as_tensor(anatomy.output.data).isfinite().all():
             return 5
-        return _oddness(unit, anatomy)
+        oddness = _oddness(unit, anatomy)
+        if oddness > 1 and attempt.signature.layout != "batch first" and subject.root is None:
+            raise Unbound("It runs in this layout, but its attention is not over the tokens.")
+        return oddness
     finally:
         subject.kind = meant
 
@@ -244,7 +252,10 @@ def _vocabulary(attempt: Attempt) -> int:
 
 
 def _oddness(unit: Unit, anatomy: Anatomy) -> int:
-    kind, length = unit.subject.kind, unit.case.length
+    kind, length, signature = unit.subject.kind, unit.case.length, unit.subject.signature
+    if kind in ("gpt", "block") and signature.required.intersection(signature.having("memory")):
+        if signature.tokens or (len(anatomy.attentions) > 1 and anatomy.feed_forwards):
+            raise Unbound("It needs a second sequence.")
     if kind in ("decoder_block", "encoder_decoder"):
         sides = {stream for part in anatomy.embeddings for stream in part.output.origins}
         if len(anatomy.attentions) < 2 or not anatomy.feed_forwards or (kind == "encoder_decoder" and len(sides) < 1):
@@ -252,7 +263,9 @@ def _oddness(unit: Unit, anatomy: Anatomy) -> int:
     own = [part for part in anatomy.attentions if part.sources["key"].origins == part.source.origins >= {"x"}]
     if not own or kind == "table_block":
         return 3 * (kind == "decoder_block")
-    site = own[0].sites[0]
+    site, source = own[0].sites[0], own[0].source
+    if source.size != unit.case.batch * length * source.data.shape[-1] and anatomy.embeddings:
+        return 2 + (not unit.subject.is_batched)
     along_tokens = (
         site.query.data.shape[-2] == length
         if site.weights is None
@@ -272,6 +285,8 @@ def _most_telling(failures: list[tuple[Attempt, Failure]]) -> tuple[Attempt, Fai
 
 def _blamed(subject: Subject, failure: Failure) -> Failure:
     """A crash is the learner's only if nothing that we passed was a guess."""
+    if isinstance(failure, Hollow) and subject.kind == "additive":
+        return Unbound("It is additive attention in a form that headcheck does not know.")
     if not isinstance(failure, Crash):
         return failure
     supplier, error = subject.recipe.supplier, failure.error
@@ -281,7 +296,10 @@ def _blamed(subject: Subject, failure: Failure) -> Failure:
     certain = isinstance(error, (NameError, NotImplementedError, SystemExit)) or "__init__() call" in str(error)
     guesses = [name for name, own in (supplier.strange.items() if supplier else []) if own is NOTHING]
     guesses += [name for name, hint in subject.recipe.hints.items() if isinstance(hint, int) and hint == PROBE.width]
-    if not failure.spots or (not certain and (guesses or subject.signature.guessed)):
+    guessed = (
+        guesses or subject.signature.guessed or subject.kind == "additive" or "kwargs" in words(subject.definition.node)
+    )
+    if not failure.spots or (not certain and guessed):
         return Unbound(f"headcheck found no way to call it. Its best guess ended in {failure}.")
     return failure
 

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from ..anatomy import Anatomy, Attention, Chain, FeedForward, Norm, Projection, Site, Wiring
+from ..anatomy.ops import EXPONENTIALS
 from ..anatomy.parts import weights_in
 from ..oracle import (
     AttentionLayer,
@@ -25,6 +26,7 @@ from ..oracle import (
     Sublayer,
     agree,
 )
+from ..oracle.additive import AdditiveLayer
 from ..tracing import Replay, Value, like, tensor
 from .case import CONTEXTS
 from .errors import Unbound
@@ -96,8 +98,13 @@ def read_attention(part: Attention) -> AttentionLayer:
     heads = sum(map(heads_at, part.sites))
     mixed = [site.mix.outputs[0] for site in part.sites]
     linears = {
-        role: read_linear([source], [s.operand(role) for s in part.sites]) for role, source in part.sources.items()
+        role: read_linear(
+            [part.feeders[role].output if role in part.feeders else source], [s.operand(role) for s in part.sites]
+        )
+        for role, source in part.sources.items()
     }
+    for role, feeder in part.feeders.items():
+        linears[role].first = _linear(feeder)
     key = _for_every_head(linears["key"], heads, len(linears["query"].index) // heads)
     value = _for_every_head(linears["value"], heads, sum(output.size for output in mixed) // heads)
     out = read_linear(mixed, [part.output]) if part.projections["out"] else None
@@ -213,3 +220,25 @@ def _first_row(table: Tensor, added: Tensor) -> int:
     rows = table.reshape(-1, table.shape[-1])
     spare = [len(rows) - context for context in CONTEXTS if len(rows) - context in (1, 2)]
     return next((row for row in spare if torch.equal(rows[row].cpu(), added.flatten()[: rows.shape[1]])), 0)
+
+
+def read_additive(anatomy: Anatomy) -> AdditiveLayer:
+    """Both halves of the scoring network are affine, so replaying unit vectors through one pair gives them."""
+    bend = next((op for op in anatomy.ops if op.name == "tanh"), None)
+    later = [op for op in anatomy.ops if bend and op.index > bend.index]
+    shift = next((op for op in later if op.name in EXPONENTIALS | {"max", "amax"}), None)
+    if bend is None or shift is None or bend.inputs[0].origins != {"x", "memory"}:
+        raise Unbound("It is neither dot-product attention nor additive attention in a form that headcheck knows.")
+    pair = [anatomy.trace.inputs["x"], anatomy.trace.inputs["memory"]]
+    return AdditiveLayer(*_affine(pair, bend.inputs[0]), _affine(bend.outputs, shift.inputs[0])[0][0])
+
+
+def _affine(sources: list[Value], target: Value) -> tuple[Tensor, Tensor]:
+    replay, sizes = Replay(sources, [target]), [source.size for source in sources]
+
+    def run(x: Tensor) -> Tensor:
+        pieces = (like(piece, source.data) for piece, source in zip(x.split(sizes), sources, strict=True))
+        return tensor(replay(*pieces)[0]).flatten().double()
+
+    bias = run(torch.zeros(sum(sizes)))
+    return torch.stack([run(unit) - bias for unit in torch.eye(sum(sizes))], dim=1), bias

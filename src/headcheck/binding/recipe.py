@@ -20,7 +20,7 @@ from .case import Size
 from .errors import Crash, Unbound, learner_code
 from .outline import Outline, words
 from .supply import Supplier
-from .weights import make_traceable, walk
+from .weights import Weight, make_traceable, walk, weights_of
 
 MOST_PARAMETERS = 60_000_000
 
@@ -34,7 +34,8 @@ class Build:
     dtype: torch.dtype
     arguments: dict[type, dict[str, Any]]  # what each class with a causal switch was first built with
     stored: list[tuple[Any, Any, Any]]  # the tensors held as plain attributes, before any call
-    weights: list[Any] = field(default_factory=list)  # the root's, once they are drawn
+    weights: list[Weight]  # the root's, before any call
+    drawn: dict[int, Any] = field(default_factory=dict)  # by id, the arrays that have been given random numbers
 
 
 @dataclass(eq=False)
@@ -69,7 +70,7 @@ class Recipe:
         keys = [used.key for definition in (maker, *outline.helpers) for used in outline.closure(definition)]
         torch.default_generator.manual_seed(size.width)
         np.random.seed(size.width)
-        with self.running(dtype), _limited(most):
+        with self.running(dtype), _limited(most), _empty_is_nan():
             supplier = self.supplier = Supplier(outline, maker, size, self.hints, self.device)
             supplier.values |= values or {}
             namespace = supplier.namespace = outline.program.instantiate(supplier.choose, keys)
@@ -82,7 +83,7 @@ class Recipe:
                 root = supplier.construct(root)
         make_traceable(root)
         stored = [found for found in walk(root) if _is_plain_attribute(*found)]
-        return Build(size, root, namespace, supplier, dtype, arguments, stored)
+        return Build(size, root, namespace, supplier, dtype, arguments, stored, weights_of(root))
 
     @contextmanager
     def running(self, dtype: torch.dtype) -> Iterator[None]:
@@ -132,6 +133,24 @@ def _watch(kind: type, arguments: dict[type, dict[str, Any]]) -> None:
 
 def _is_plain_attribute(path: Any, member: Any, holder: Any) -> bool:
     return isinstance(member, torch.Tensor) and isinstance(holder, nn.Module) and path[-1] in vars(holder)
+
+
+@contextmanager
+def _empty_is_nan() -> Iterator[None]:
+    """So that a weight which is never initialised shows, and does not hold whatever was in memory."""
+    empty = torch.empty
+
+    def marked(*args: Any, **kwargs: Any) -> torch.Tensor:
+        made = empty(*args, **kwargs)
+        if made.is_floating_point():
+            made.data.fill_(torch.nan)
+        return made
+
+    torch.empty = marked
+    try:
+        yield
+    finally:
+        torch.empty = empty
 
 
 @contextmanager

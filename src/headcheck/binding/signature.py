@@ -24,6 +24,8 @@ LAYOUTS: dict[str, tuple[Convert, Convert]] = {
     "heads second": (lambda x, heads: x.unflatten(-1, (heads, -1)), lambda x, _: x.flatten(2)),
     "unbatched": (lambda x, _: x[0], lambda x, _: x[None]),
     "columns": (lambda x, _: x[0].transpose(0, -1), lambda x, _: x.transpose(0, -1)[None]),
+    "one query": (lambda x, _: x, lambda x, _: x),
+    "one query, flat": (lambda x, _: x, lambda x, _: x),  # the query has no axis for its length
     "one vector": (lambda x, _: x[0, 0], lambda x, _: x[None, None]),
 }
 UNBATCHED = ("unbatched", "columns", "one vector")

@@ -106,11 +106,13 @@ class Subject:
         supplier = self.recipe.supplier
         return supplier is not None and role in supplier.used
 
+    def in_layout(self, case: Case) -> Case:
+        single = self.signature.layout.startswith("one ")
+        return case.but(batch=case.batch if self.is_batched else 1, length=1 if single else case.length)
+
     def fit(self, case: Case) -> Case:
         """The nearest case that is valid input for this code."""
-        case = self.limits.apply(case)
-        if not self.is_batched:
-            case = case.but(batch=1, length=1 if self.signature.layout == "one vector" else case.length)
+        case = self.in_layout(self.limits.apply(case))
         causal = case.causal if self.causal == "switch" else self.causal == "always"
         return case.but(causal=causal, masked=case.masked and bool(self.masks))
 

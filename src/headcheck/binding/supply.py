@@ -16,7 +16,7 @@ from ..loading import UNKNOWN, Definition, Namespace
 from . import names
 from .case import VOCABULARY, WINDOW, Size
 from .errors import Unbound
-from .outline import Outline, word, words
+from .outline import Outline, methods, nodes, word, words
 
 NOTHING: Any = inspect.Parameter.empty
 SIZES = ("width", "heads", "kv_heads", "head_size", "hidden", "layers", "vocabulary", "context", "window", "multiple")
@@ -128,11 +128,23 @@ class Supplier:
 
     def construct(self, maker: Callable[..., Any], depth: int = 0) -> Any:
         """Call a class or a factory."""
-        wanted = parameters(maker)
+        wanted = parameters(maker) | self._passed_on(maker)
         given = {name: self._argument(p, wanted, depth) for name, p in wanted.items()}
         if missing := [name for name, value in given.items() if value is NOTHING]:
             raise Unbound(f"headcheck cannot tell what to pass to {maker.__name__} as {', '.join(missing)}.")
         return maker(**{name: value for name, value in given.items() if value is not wanted[name].default})
+
+    def _passed_on(self, maker: Callable[..., Any]) -> dict[str, inspect.Parameter]:
+        """The arguments of a class to which a constructor hands its `**kwargs`."""
+        definition = self.outline.named(maker.__name__, self.root)
+        constructor = methods(definition.node).get("__init__") if definition else None
+        rest = constructor.args.kwarg if constructor else None
+        for call in nodes(constructor) if constructor and rest else []:
+            if isinstance(call, ast.Call) and any(not k.arg and word(k.value) == word(rest) for k in call.keywords):
+                if kind := self._class(self.outline.named(word(call), definition)):
+                    taken = list(parameters(kind).items())[len(call.args) :]
+                    return {name: p for name, p in taken if name not in {k.arg for k in call.keywords}}
+        return {}
 
     def _argument(self, parameter: inspect.Parameter, among: Collection[str], depth: int) -> Any:
         name, own = parameter.name, parameter.default

@@ -11,22 +11,24 @@ from torch import Tensor, nn
 
 from ..anatomy import Anatomy, Wiring, dissect, wire
 from ..anatomy.body import end_of_body
+from ..anatomy.ops import is_product
 from ..oracle import AttentionLayer, Network, merge_heads, split_heads
 from ..oracle.table import table_attention
 from ..tracing import Array, Call, Trace, arrays_in, record, tensor
 from .calling import arguments, output_array, to_ours
 from .case import FIRST_TOKEN, Case, Size
-from .errors import Blocked, Hollow, learner_code
+from .errors import Blocked, Hollow, NotApplicable, Unbound, learner_code
 from .inputs import Inputs
 from .instance import Instance, make_instance
 from .masks import MaskForm
-from .reading import read_attention, read_network
+from .reading import read_additive, read_attention, read_network
 from .signature import WITH_HEADS
 from .weights import modules_in, walk
 
 if TYPE_CHECKING:
     from .subject import Subject
 
+FEWEST_ATTENTIONS = {"head": 1, "multi_head": 1, "decoder_block": 2, "table_block": 2}
 TILES = (2, 0, 3, 1, 4)  # 0 stands for one tile that holds everything
 
 
@@ -79,7 +81,8 @@ class Unit:
             inputs = inputs.but(
                 memory=tokens(case.keys) if subject.signature.tokens else numbers(case.keys, widths["memory"])
             )
-        elif cross or (subject.kind == "attention" and subject.weightless):
+        elif cross or subject.kind == "additive" or (subject.kind == "attention" and subject.weightless):
+            cross = cross or subject.kind == "additive"
             keys = case.keys if cross else case.length
             width = widths["values"] + self.heads * subject.own_value_size
             memory, values = (
@@ -213,7 +216,12 @@ class Unit:
         """Of one token, on which every reshape is harmless."""
         if self.instance.anatomy is None:
             one = self.at(batch=1, length=1, keys=1, masked=False, magnitude=1.0, seed=1)
-            self.instance.anatomy = one.dissect(one.input())
+            anatomy = one.dissect(one.input())
+            if any(part.source.size != part.source.data.shape[-1] for part in anatomy.sublayers):
+                raise Hollow("One token in does not stay one token on the way through.")
+            if len(anatomy.attentions) < FEWEST_ATTENTIONS.get(self.subject.kind, 0):
+                raise Unbound("It takes another path for a single token, so its weights cannot be read.")
+            self.instance.anatomy = anatomy
         return self.instance.anatomy
 
     @property
@@ -250,6 +258,10 @@ class Unit:
             assert inputs.memory is not None and inputs.values is not None
             layer = AttentionLayer(self.heads, style=choices.styles["self"])
             return layer(x, inputs.memory, inputs.values, inputs.sights["self"])
+        if kind == "additive":
+            return self._additive(inputs)
+        if self.wiring.lost_at is not None and len(self.anatomy.sublayers) > 1:
+            raise NotApplicable("its parts are joined in no valid way")
         attend = AttentionLayer.__call__
         if kind == "table_block":
             attend = table_attention(self.network.attentions[not choices.rows_first], inputs.options.get("n_train"))
@@ -260,6 +272,14 @@ class Unit:
         other = object.__new__(Unit)
         other.__dict__.update(vars(self), case=self.case.but(**changes), _usual=None, _usual_output=None)
         return other
+
+    def _additive(self, inputs: Inputs) -> Tensor:
+        """Some return only their weights, and leave the averaging to their caller."""
+        layer = self.instance.additive = self.instance.additive or read_additive(self.anatomy)
+        assert inputs.memory is not None
+        weights = layer.weights(inputs.x, inputs.memory, inputs.sights["self"])
+        averages = any(is_product(op) or (op.name == "mul" and len(op.live_inputs) == 2) for op in self.anatomy.ops)
+        return weights @ (inputs.memory if inputs.values is None else inputs.values) if averages else weights
 
     def _with_positions(self, inputs: Inputs) -> Tensor:
         choices, x = self.subject.choices, inputs.x
@@ -278,10 +298,9 @@ class Unit:
 
     def _draw_weights(self) -> None:
         instance: Instance = self.instance
-        if instance.needs_drawing:
-            if any(nn.parameter.is_lazy(weight.array) for weight in instance.weights):
-                self.run(self.input())
-            instance.draw_weights()
+        if any(nn.parameter.is_lazy(weight.array) for weight in instance.weights):
+            self.run(self.input())
+        instance.draw_weights()
 
     def _forget_gradients(self) -> None:
         """A cache kept in the module would tie this call's graph to the last one's."""

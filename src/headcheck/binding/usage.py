@@ -50,7 +50,7 @@ def unregistered(unit: Unit) -> list[Weight]:
 
 def loose_tables(unit: Unit) -> list[tuple[nn.Module, str]]:
     """Tensors that the code stores as plain attributes, and uses without moving them to its input's device."""
-    ops = unit.anatomy.trace.ops
+    ops = unit.trace(unit.input()).ops if unit.subject.weightless else unit.anatomy.trace.ops
     found = []
     for path, table, holder in unit.instance.build.stored:
         derived = {value for op in ops for value in op.inputs if value.data is table}

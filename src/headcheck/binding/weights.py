@@ -91,7 +91,7 @@ def _is_weight(path: Path, member: Any, holder: Any) -> bool:
     # Masks and position tables hold exact zeros and ones among other numbers; weights are even, or random.
     numbers = as_tensor(member)
     even = bool((numbers == numbers.flatten()[:1]).all()) and not isinstance(holder, nn.Module)
-    return even or not bool(((numbers == 0) | (numbers == 1) | numbers.isinf()).any())
+    return even or bool(numbers.isnan().all()) or not bool(((numbers == 0) | (numbers == 1) | numbers.isinf()).any())
 
 
 def make_traceable(root: Any) -> None:

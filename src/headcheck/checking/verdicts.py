@@ -68,12 +68,13 @@ class Verdicts:
     def _failures(self, subject: Subject) -> dict[Invariant, Attempt]:
         """Checks that name a fault are tried even behind a failure, so that one slip does not hide another."""
         failed: dict[Invariant, Attempt] = {}
+        stopped: set[str] = set()
         for item in invariants_of(subject.kind, self.options.training):
-            stopped = {other.short for other in failed}
-            if not item.is_note and not stopped.intersection(item.needs) and not (failed and subject.problem):
-                attempt = self.attempts.of(subject, item)
-                if attempt.failed and not is_advice(item, attempt):
-                    failed[item] = attempt
+            if item.is_note or stopped.intersection(item.needs) or (failed and subject.problem):
+                stopped.add(item.short)
+            elif (attempt := self.attempts.of(subject, item)).failed and not is_advice(item, attempt):
+                failed[item] = attempt
+                stopped.add(item.short)
         return failed
 
     def _diagnose(self, subject: Subject, failed: dict[Invariant, Attempt]) -> list[Cause]:

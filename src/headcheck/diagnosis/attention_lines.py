@@ -135,7 +135,7 @@ def _window(steps: Steps) -> Spot | None:
         isinstance(node, ast.Compare)
         and any(names.setting_role(name) == "window" for name in words(node))
         and "None" not in ast.dump(node)
-    )  # noqa: E731
+    )
     return next(steps.scene.search(reads), None) or steps.masking.spot
 
 

@@ -6,7 +6,7 @@ import ast
 from collections.abc import Iterator
 
 from ..binding import Case, Crash, Hollow, Subject
-from ..binding.errors import RUN_FAILURES
+from ..binding.errors import RUN_FAILURES, NewWeights
 from ..binding.outline import is_stub, methods
 from ..tracing import Op, Spot
 from .cause import Cause, Scene
@@ -18,6 +18,9 @@ def explain(scene: Scene) -> Iterator[Cause]:
     seen = set()
     for name, attempt in scene.failures.items():
         error, case = attempt.error, attempt.case or scene.subject.probe
+        if isinstance(error, NewWeights):
+            yield Cause("module-built-in-forward", error.spot, checks=(name,))
+            return
         if isinstance(error, (Crash, Hollow)) and (stub := _unwritten(scene, error)):
             yield Cause("not-written", stub, checks=(name,))
             return

@@ -69,7 +69,7 @@ def _covers(known: Cause, cause: Cause) -> bool:
 def _confirmed_by_checks(scene: Scene) -> Iterator[Cause]:
     for item in invariants_of(scene.subject.kind):
         attempt = scene.failures.get(item.short)
-        if attempt and item.fault and isinstance(attempt.error, Mismatch) and FAULTS[item.fault].severity == "error":
+        if attempt and item.fault and type(attempt.error) is Mismatch and FAULTS[item.fault].severity == "error":
             yield Cause(item.fault, locate(item.fault, scene), checks=(item.short,), case=attempt.case)
 
 

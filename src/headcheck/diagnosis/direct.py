@@ -168,6 +168,7 @@ LOCATORS: dict[str, Callable[[Scene], Spot | None]] = {
     "samples-mixed": _mixing_step,
     "input-mutated": _write_to_input,
     "buffer-not-registered": _loose_table,
+    "weights-not-initialised": lambda scene: next(scene.search(lambda node: word(node) == "empty")),
     "softmax-overflow": _exponential,
     "qkv-projection-reused": _second_use,
     "heads-share-projection": lambda scene: scene.anatomy.attentions[0].projections["query"][0].spot,

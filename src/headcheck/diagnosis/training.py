@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from torch import nn
 
 from ..anatomy.ops import RANDOM
+from ..binding.outline import methods
 from ..binding.usage import unregistered, weights_meant_for_use
 from ..binding.weights import Weight, follow
 from ..suite import Mismatch, has_gradients
@@ -28,10 +29,7 @@ def randomness(scene: Scene) -> Iterator[Cause]:
         yield Cause("dropout-in-eval", dropping.spot, checks=(REPEATABLE,))
     drawing = next((op for op in ops if op.name in RANDOM), None)
     if drawing is not None:
-        known = {id(weight.array) for weight in unit.instance.weights}
-        new_weights = any(v.learned and v.op is None and id(v.data) not in known for op in ops for v in op.inputs)
-        message = "" if new_weights else "This draws random numbers in eval mode, so no two calls agree."
-        yield Cause("module-built-in-forward" if new_weights else None, drawing.spot, message, (REPEATABLE,))
+        yield Cause(None, drawing.spot, "This draws random numbers in eval mode, so no two calls agree.", (REPEATABLE,))
 
 
 def registration(scene: Scene) -> Iterator[Cause]:
@@ -82,8 +80,10 @@ def _unused(scene: Scene, weight: Weight) -> Cause:
         if scene.subject.definition.is_class and scene.outline.named(type(follow(owner, weight.path[:at])).__name__)
     ]
     at = layers[-1] if layers else 0
-    spot = assignment_to(scene, weight.path[at], follow(owner, weight.path[:at]))
+    holder = scene.outline.named(type(follow(owner, weight.path[:at])).__name__, scene.subject.definition)
+    discarded = [op.spot for op in scene.anatomy.trace.ops if any(value.data is weight.array for value in op.inputs)]
+    forward = methods(holder.node).get("forward") if holder else None
+    missing = (scene.outline.file_of(holder), forward.body[-1].lineno) if holder and forward else scene.own_spot
     name = ".".join(map(str, weight.path[: at + 1]))
-    return Cause(
-        "parameter-unused", spot or scene.own_spot, f"`{name}` is built, and never affects the output.", (REACHED,)
-    )
+    message = f"`{name}` is built, and never affects the output."
+    return Cause("parameter-unused", discarded[0] if discarded else missing, message, (REACHED,))

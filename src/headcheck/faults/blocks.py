@@ -53,6 +53,15 @@ PARAMETERS = group(
         confirmed="the output does not depend on its weights",
     ),
     Fault(
+        "weights-not-initialised",
+        headline="A weight is made with `torch.empty` and never filled.",
+        why="It starts from whatever was in memory: zeros on one run, huge numbers or NaN on the next.",
+        fix="Fill it in `__init__`, with `nn.init.normal_` for example. If you only ever load it from a checkpoint, "
+        "no harm is done.",
+        confirmed="the weight still holds the mark that headcheck put in its memory",
+        severity="warning",
+    ),
+    Fault(
         "buffer-not-registered",
         headline="A mask or table is stored as a plain attribute, so it does not follow the model in `.to()`.",
         why="All is well on the CPU. On a GPU the weights move and this tensor stays behind, which raises a "

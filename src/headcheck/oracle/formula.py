@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from .attention import Sight, Style, merge_heads, split_heads
+from .positions import Rope
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +41,13 @@ def _by_other_sample(sight: Sight, visible: Tensor, heads: int, pick: Callable[[
     batch = len(visible)
     sample, head = torch.arange(batch)[:, None].expand(-1, heads), torch.arange(heads).expand(batch, -1)
     return visible[pick(sample, head) % batch, 0]
+
+
+def _turned_by_head(group: int, rope: Rope, q: Tensor, k: Tensor) -> tuple[Tensor, Tensor]:
+    """Grouped keys are turned before they are repeated: one by one or, for a negative `group`, as a whole."""
+    heads = torch.arange(q.shape[1])
+    key_heads = heads // group if group > 0 else heads % -group
+    return rope(q.transpose(1, 2)).transpose(1, 2), rope(k.transpose(1, 2), key_heads).transpose(1, 2)
 
 
 def _without(**change: Any) -> Callable[[Sight, Tensor, int], Tensor]:
@@ -98,7 +107,7 @@ ROPE_SLIPS = [
     Slip("rope-one-sided", "turn", lambda rope, q, k: (rope(q), k)),
     Slip("rope-one-sided", "turn", lambda rope, q, k: (q, rope(k))),
     Slip("rope-pairing-mixed", "turn", lambda rope, *both: tuple(map(replace(rope, mismatched=True), both))),
-    Slip("rope-wrong-axis", "turn", lambda rope, *both: tuple(rope(x.transpose(1, 2)).transpose(1, 2) for x in both)),
+    *(Slip("rope-wrong-axis", "turn", partial(_turned_by_head, group)) for group in (1, 2, -2, 3)),
     Slip("rope-on-values", "turn values", lambda rope, v: rope(v)),
     Slip("rope-on-values", "turn values", lambda rope, v: replace(rope, mismatched=True)(v)),
 ]

@@ -38,6 +38,7 @@ class Linear:
     weights: list[Tensor]
     index: Tensor
     bias_index: Tensor
+    first: Linear | None = None  # a layer that the input passes through on its way to this one
 
     @property
     def has_bias(self) -> bool:
@@ -45,7 +46,11 @@ class Linear:
 
     def read(self) -> tuple[Tensor, Tensor]:
         flat = self._flat()
-        return flat[self.index], flat[self.bias_index]
+        matrix, bias = flat[self.index], flat[self.bias_index]
+        if self.first is None:
+            return matrix, bias
+        inner, inner_bias = self.first.read()
+        return matrix @ inner, matrix @ inner_bias + bias
 
     @torch.no_grad()
     def write(self, matrix: Tensor | float, bias: Tensor | float) -> None:
@@ -56,7 +61,7 @@ class Linear:
             weight.copy_(numbers.view(weight.shape))
 
     def rows(self, chosen: Tensor | slice) -> Linear:
-        return Linear(self.weights, self.index[chosen], self.bias_index[chosen])
+        return Linear(self.weights, self.index[chosen], self.bias_index[chosen], self.first)
 
     def shares_with(self, other: Linear) -> bool:
         """Whether the two are the same numbers, and not merely equal ones."""

@@ -18,6 +18,10 @@ class Mismatch(AssertionError):
     """An invariant does not hold."""
 
 
+class NoEffect(Mismatch):
+    """The positive half of an invariant does not hold. That confirms no fault by name."""
+
+
 def require(holds: object, otherwise: str) -> None:
     if not holds:
         raise Mismatch(otherwise)
@@ -43,8 +47,8 @@ def assert_same(yours: Tensor, expected: Tensor, source: str = "expected", slack
 
 def assert_differs(before: Tensor, after: Tensor, right: Callable[[], tuple[Tensor, Tensor]], what: str) -> None:
     """The positive half of an invariant. It is demanded only where the `right` pair differs clearly."""
-    if agree(after, before, 1e-9):
-        require(agree(*right(), 1e-2), f"{what} should change the output, and does not.")
+    if agree(after, before, 1e-9) and not agree(*right(), 1e-2):
+        raise NoEffect(f"{what} should change the output, and does not.")
 
 
 def assert_finite(output: Tensor) -> None:
