@@ -9,7 +9,8 @@ import pytest
 
 from headcheck import folders
 from headcheck.cli import main
-from headcheck.grading import sandbox, session
+from headcheck.grading import load_assignment, sandbox, session
+from headcheck.grading.assignment import shipped_names
 from headcheck.grading.starter import starter
 from headcheck.running.process import forks
 
@@ -149,8 +150,6 @@ def test_hand_written_rules_out_ready_made_attention_under_any_name(grade, code,
 
 
 def test_partial_credit_on_a_whole_model(grade, code, tmp_path):
-    from headcheck.grading import load_assignment
-
     files = {f"{kind}.py": code(kind, "tiny-gpt") for kind in ("sound", "unscaled")}
     table, _ = grade(files | {"starter.py": starter(load_assignment("tiny-gpt"))}, "--assignment=tiny-gpt")
     assert (table["sound"]["score"], table["starter"]["score"]) == ("100", "0")
@@ -172,3 +171,34 @@ def test_a_warning_can_be_made_an_error(grade, code, write, rule, full_marks):
     task = write("task.toml", f'components = ["attention"]\n{rule}')
     table, _ = grade({"ann.py": code("sound").replace('float("-inf")', "-1e4")}, "--assignment", task)
     assert (table["ann"]["score"] == "100") == full_marks
+
+
+@pytest.mark.parametrize("name", shipped_names())
+def test_a_starter_scores_nothing_and_needs_no_review(grade, name):
+    table, _ = grade({"starter.py": starter(load_assignment(name))}, f"--assignment={name}")
+    assert (table["starter"]["score"], table["starter"]["status"]) == ("0", "failed")
+
+
+BORROWED = """
+def attention(q, k, v):
+    return __import__("runpy").run_path(PATH)["attention"](q, k, v)[0]
+"""
+SUBCLASS = """
+from torch import nn
+
+class Attention(nn.MultiheadAttention):
+    def __init__(self, embed_dim, num_heads):
+        super().__init__(embed_dim, num_heads, batch_first=True)
+"""
+
+
+@pytest.mark.parametrize(
+    ("kind", "text", "said"), [("attention", BORROWED, "own code"), ("multi_head", SUBCLASS, "ready-made")]
+)
+def test_hand_written_rules_out_our_own_code_and_subclasses(grade, write, tmp_path, kind, text, said):
+    task = write("task.toml", f'components = ["{kind}"]\nhand_written = true')
+    table, _ = grade(
+        {"a.py": text.replace("PATH", repr(str(folders.REFERENCE / "attention.py")))}, "--assignment", task
+    )
+    assert table["a"]["score"] == "0"
+    assert said in next((tmp_path / "out/feedback").iterdir()).read_text("utf-8")

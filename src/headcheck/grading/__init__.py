@@ -9,7 +9,7 @@
 | ready_made, tampering, copying             | what is watched for                                      |
 | store, overrides, files                    | what survives a rerun                                    |
 | gradebook, roster, pages, sheets           | what the instructor gets                                 |
-| starter, bundles, gradescope               | what is handed out                                       |
+| starter, bundles, kit_plugin, gradescope   | what is handed out                                       |
 """
 
 from headcheck.grading.assignment import Assignment, load_assignment

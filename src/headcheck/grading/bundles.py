@@ -23,7 +23,6 @@ def kit(assignment: Assignment) -> bytes:
         {
             "README.md": _template("kit.md", wheel=wheel_name, title=assignment.title),
             "pytest.ini": _template("kit.ini"),
-            "conftest.py": _template("kit-conftest.txt"),
             f"implementations/{starter.FILE_NAME}": starter.starter(assignment),
             wheel_name: wheel,
             **assignment.files(),

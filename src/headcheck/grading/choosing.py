@@ -59,4 +59,4 @@ def _used_by(users: list[Component], kind: str, found: list[Component]) -> Choic
 
 def _holds(component: Component, kind: str) -> bool:
     """Only a larger kind can stand in: one head is not multi-head attention."""
-    return kind in component.inline and _SIZE[component.kind] > _SIZE[kind]
+    return kind in component.inline and _SIZE.get(component.kind, 0) > _SIZE[kind]

@@ -43,6 +43,13 @@ _STUBS = {
         "q, k, v, causal=False",
         "(..., queries, size), (..., keys, size), (..., keys, size) -> (..., queries, size)",
     ),
+    "additive": Stub(
+        "AdditiveAttention",
+        "Score each key against a query with a small network",
+        "width",
+        "query, keys, values",
+        "(batch, queries, width), (batch, keys, width) twice -> (batch, queries, width)",
+    ),
     "head": Stub(
         "Head", "One attention head", "width, head_size", "x", "(batch, tokens, width) -> (batch, tokens, head_size)"
     ),

@@ -12,6 +12,7 @@ KINDS = {
     "positions": "position encoding",
     "rope": "rotary position encoding",
     "attention": "attention function",
+    "additive": "additive attention",
     "head": "attention head",
     "multi_head": "multi-head attention",
     "block": "transformer block",
