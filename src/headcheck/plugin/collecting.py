@@ -6,6 +6,7 @@ import dataclasses
 import json
 import os
 from collections.abc import Generator, Iterator
+from contextlib import nullcontext
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -28,14 +29,18 @@ class Implementation:
 
     def __init__(self, path: str, settings: Settings) -> None:
         from headcheck.checking import Examination
+        from headcheck.grading.ready_made import ReadyMade
 
         self.path, self.label = path, settings.label(path)
         self._sent: str | None = None
         self._trouble = ""
         self._examination: Examination | None = None
         options = settings.options(path)
+        self._assignment = settings.assignment
+        self._ready_made = ReadyMade(path) if self._assignment and self._assignment.hand_written else None
         try:
-            self._examination = Examination(path, options)
+            with self._ready_made or nullcontext():
+                self._examination = Examination(path, options)
         except Exception as error:
             self._trouble = mishaps.describe(error)
 
@@ -50,9 +55,12 @@ class Implementation:
             return mishaps.unexamined(self.path, self._trouble).checks[0], []
         check = check or self._examination.checks[0]
         try:
-            return self._examination.run(check), self._examination.findings_for(check)
+            with self._ready_made or nullcontext():
+                one = Report(self.path, [], [self._examination.run(check)], self._examination.findings_for(check))
         except Exception as error:
             return CheckResult(check.id, check.component, "unchecked", reason=mishaps.describe(error)), []
+        told = self._assignment.cut(one) if self._assignment else one
+        return told.checks[0], told.findings
 
     def news(self) -> str | None:
         """The report so far as JSON, unless it has the same findings and components as when last asked."""
@@ -67,7 +75,8 @@ class Implementation:
         if self._examination is None:
             return mishaps.unexamined(self.path, self._trouble)
         self.run(None)  # whichever tests were selected, a file that does not load is reported
-        return self._examination.report()
+        report = self._examination.report()
+        return self._ready_made.annotate(report) if self._ready_made else report
 
 
 class CheckFailed(Exception):
