@@ -46,6 +46,9 @@ class Recipe:
     hints: dict[str, str | int] = field(default_factory=dict)
     dtype: torch.dtype = torch.float64
     device: str = "cpu"
+    values: dict[str, Any] = field(default_factory=dict)  # by role: they overrule the supplier's in every build
+    flips: dict[str, bool] = field(default_factory=dict)  # by name: new settings for the code's own switches
+    most: int = MOST_PARAMETERS
     supplier: Supplier | None = None  # of the latest attempt, even a failed one
     _builds: dict[Size, Build | Crash] = field(default_factory=dict)
 
@@ -55,7 +58,7 @@ class Recipe:
     def build(self, size: Size) -> Build:
         if size not in self._builds:
             try:
-                self._builds[size] = self.make(size)
+                self._builds[size] = self.make(size, self.values, self.most)
             except Crash as crash:
                 self._builds[size] = crash
         built = self._builds[size]
@@ -73,6 +76,7 @@ class Recipe:
         with self.running(dtype), _limited(most), _empty_is_nan():
             supplier = self.supplier = Supplier(outline, maker, size, self.hints, self.device)
             supplier.values |= values or {}
+            supplier.flips = self.flips
             namespace = supplier.namespace = outline.program.instantiate(supplier.choose, keys)
             arguments = self._watch_switches(namespace)
             supplier.fill_config_classes()

@@ -60,6 +60,8 @@ class Supplier:
         self.words = outline.vocabulary(root)
         self.used: set[str] = set()  # the roles that reached the code
         self.defaults: dict[str, int] = {}  # by role, the code's own sizes
+        self.switches: dict[str, bool] = {}  # the names that hold True or False, and their own values
+        self.flips: dict[str, bool] = {}  # those of them that are to be set otherwise
         self.strange: dict[str, Any] = {}  # the names with no role, and their own values
         groups = max(n for n in range(1, size.heads) if size.heads % n == 0) if size.heads > 2 else size.heads
         self.values: dict[str, Any] = {
@@ -71,6 +73,10 @@ class Supplier:
 
     def value(self, name: str, own: Any = NOTHING, among: Iterable[str] = (), short: bool = False) -> Any:
         """The value for a name. It is `own` where the name has no role, or its own value does not suit the role."""
+        if type(own) is bool:
+            self.switches[name] = own
+            if name in self.flips:
+                return self.flips[name]
         role = self.hints.get(name) or names.setting_role(name, among, short)
         if isinstance(role, int):
             return role

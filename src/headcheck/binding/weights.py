@@ -90,6 +90,8 @@ def _is_weight(path: Path, member: Any, holder: Any) -> bool:
         return False
     # Masks and position tables hold exact zeros and ones among other numbers; weights are even, or random.
     numbers = as_tensor(member)
+    if numbers.is_meta:  # a shape with no numbers to judge by
+        return numbers.requires_grad
     even = bool((numbers == numbers.flatten()[:1]).all()) and not isinstance(holder, nn.Module)
     return even or bool(numbers.isnan().all()) or not bool(((numbers == 0) | (numbers == 1) | numbers.isinf()).any())
 
