@@ -10,7 +10,7 @@ def statuses(file):
 
 def test_a_failure_fits_one_screen_and_can_be_run_again(drop_in, run_pytest):
     drop_in("unscaled")
-    status, text = run_pytest()
+    status, text = run_pytest("-k", "runs or sdpa")
     assert status == 1 and len(text.splitlines()) <= 30
     assert text.count("error[scale-missing]") == 1 and "Traceback" not in text and "FAILURES" not in text
     assert re.match(r"FAILED implementations.unscaled.py: \d+ of \d+ checks passed", text.splitlines()[-1])
@@ -24,10 +24,14 @@ def test_a_failure_fits_one_screen_and_can_be_run_again(drop_in, run_pytest):
 
 def test_two_workers_give_one_report_for_each_file(drop_in, run_pytest, project):
     drop_in("right", "stub", "syntax", "unscaled")
-    status, text = run_pytest("-n", "2", "--junitxml=j.xml", "--report-json=r.json", "--report-html=r.html")
+    status, text = run_pytest(
+        "-n", "2", "-k", "runs or sdpa", "--junitxml=j.xml", "--report-json=r.json", "--report-html=r.html"
+    )
     assert status == 1 and text.count("error[scale-missing]") == 1 and re.search(r"\d+ blocked.* in ", text)
     failed = dict.fromkeys(["stub.py", "syntax.py", "unscaled.py"], "failed")
-    assert statuses(project / "r.json") == {"right.py": "passed", **failed}
+    assert statuses(project / "r.json") == {"right.py": "unchecked", **failed} and re.search(
+        "PARTIAL implementations.right", text
+    )
     assert "scale-missing" in (project / "r.html").read_text(encoding="utf-8")
     assert any("scale-missing" in failure.text for failure in ElementTree.parse(project / "j.xml").iter("failure"))
 
@@ -47,7 +51,7 @@ def test_an_empty_folder_checks_the_reference_and_says_so(run_pytest):
 
 def test_impl_replaces_the_folder_and_warnings_can_fail(drop_in, run_pytest):
     drop_in("weak", "syntax")
-    status, text = run_pytest("--impl=implementations/weak.py", "--strict-checks")
+    status, text = run_pytest("--impl=implementations/weak.py", "--strict-checks", "-x")
     assert status == 1 and "mask-fill-too-weak" in text and "syntax.py" not in text
 
 

@@ -53,3 +53,9 @@ def test_a_browser_draws_the_leak_in_red(full_of_markup, tmp_path):
     assert "<title>headcheck: " in dom and not re.search(r"<(img|script)", re.sub(r'title="[^"]*"', "", dom))
     colours = {colour: pixels for pixels, colour in image.open(tmp_path / "a.png").convert("RGB").getcolors(2**24)}
     assert colours.get((0xE5, 0x12, 0x1F), 0) > 200
+
+
+def test_heatmaps_without_a_leak_claim_none(report):
+    report.findings[0].heatmaps.theirs = [[1.0, 0.0], [0.5, 0.5]]
+    page = html.page([report])
+    assert ">0.20<" in page and "red frame" not in page

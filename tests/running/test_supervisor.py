@@ -13,7 +13,7 @@ from headcheck.running import Job, SetupError, supervise, supervise_many
 
 QUICK = Options(examples=3, seed=0)
 SEGFAULT = "ctypes.string_at(0)"
-HANG_IN_C = "sum(range(10**15))"
+HANG_IN_C = "ctypes.PyDLL(None).sleep(1000)"  # holds the GIL, so that no Python thread can step in
 
 needs_fork = pytest.mark.skipif(sys.platform != "linux", reason="a new interpreter cannot import this module's hooks")
 
@@ -67,7 +67,8 @@ def test_chosen_checks_run_first(parts):
     ("mishap", "said"), [(SEGFAULT, "crashed"), ("os._exit(0)", "exit status 0"), (HANG_IN_C, "still running")]
 )
 def test_a_hard_stop_fails_its_line_and_the_rest_is_still_checked(parts, mishap, said):
-    report = supervise(parts(mishap), dataclasses.replace(QUICK, seconds=2), prepare=arm_after_binding)
+    options = dataclasses.replace(QUICK, seconds=5) if mishap == HANG_IN_C else QUICK
+    report = supervise(parts(mishap), options, prepare=arm_after_binding)
     [finding] = report.findings
     assert (finding.component, finding.place.line, finding.code) == ("softmax", 17, mishap)
     assert said in finding.message

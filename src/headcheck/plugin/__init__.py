@@ -19,7 +19,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 
 def pytest_configure(config: pytest.Config) -> None:
-    for kind, name in {**KINDS, "file": "the file as a whole"}.items():
+    for kind, name in {**KINDS, "additive": "additive attention", "file": "the file as a whole"}.items():
         config.addinivalue_line("markers", f"{kind}: checks of {name}")
     config.addinivalue_line("markers", "training: slower checks that train the model; run only when asked for")
     settings = Settings(config)

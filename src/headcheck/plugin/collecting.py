@@ -13,7 +13,6 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from headcheck import folders
 from headcheck.plugin.options import Settings
 from headcheck.reports import serial, terminal, words
 from headcheck.results import CheckResult, Finding, Report
@@ -28,9 +27,12 @@ class Implementation:
     """One path under examination in this process. Should headcheck itself raise, the check comes out unchecked."""
 
     def __init__(self, path: str, settings: Settings) -> None:
+        import torch
+
         from headcheck.checking import Examination
         from headcheck.grading.ready_made import ReadyMade
 
+        torch.set_num_threads(1)  # as in `check`: on a busy machine, more make tiny tensors slow enough to time out
         self.path, self.label = path, settings.label(path)
         self._sent: str | None = None
         self._trouble = ""
@@ -126,7 +128,7 @@ class Collector:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_pycollect_makeitem(self, collector: pytest.Collector, name: str, obj: object) -> list[CheckItem] | None:
-        if not name.startswith("test_") or not collector.path.resolve().is_relative_to(folders.PROPERTIES):
+        if not name.startswith("test_") or not self.settings.in_properties(collector.path):
             return None
         from headcheck.suite import Invariant
 
@@ -135,13 +137,14 @@ class Collector:
     def _items(self, module: pytest.Collector, invariant: Invariant) -> Iterator[CheckItem]:
         from headcheck.suite import catalogue
 
-        opens = (invariant.name, invariant.kinds) == next((i.name, i.kinds) for i in catalogue() if "gpt" in i.kinds)
+        first = catalogue()[0]  # the check that a file loads has no invariant, so it is listed beside this one
+        opens = (invariant.name, invariant.kinds) == (first.name, first.kinds)
         for order, implementation in enumerate(self.implementations):
             wanted: list[tuple[int, Check | None]] = [(0, None)] if opens else []
             wanted += [
                 (position, check)
                 for position, check in enumerate(implementation.checks, 1)
-                if check.invariant.name == invariant.name and check.kind in invariant.kinds
+                if check.invariant and check.invariant.name == invariant.name and check.kind in invariant.kinds
             ]
             for position, check in wanted:
                 label = words.clean(implementation.label)
@@ -157,12 +160,13 @@ class Collector:
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> Generator[None, None, None]:
         """One implementation at a time, small parts first. Other tests keep their order.
 
-        An implementation with nothing to check but its loading is never deselected, or -k could make it look fine.
+        A file that does not load, or holds nothing, is never deselected, or -k could make it look fine.
         """
         items.sort(key=lambda item: item.rank if isinstance(item, CheckItem) else (-1, 0))
-        bare = [item for item in items if isinstance(item, CheckItem) and not item.implementation.checks]
+        loading = [item for item in items if isinstance(item, CheckItem) and item.check is None]
+        unsound = [item for item in loading if item.implementation.run(None)[0].outcome != "passed"]
         yield
-        items[:0] = [item for item in bare if item not in items]
+        items[:0] = [item for item in unsound if item not in items]
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_makereport(self, item: pytest.Item) -> Generator[None, pytest.TestReport, pytest.TestReport]:

@@ -44,8 +44,12 @@ class Settings:
     @cached_property
     def only_properties(self) -> bool:
         """Whether nothing but properties/ is being run."""
-        paths = [(self.folder / argument.split("::")[0]).resolve() for argument in self.config.args]
-        return all(path.is_relative_to(folders.PROPERTIES) for path in paths)
+        return all(self.in_properties(self.folder / argument.split("::")[0]) for argument in self.config.args)
+
+    def in_properties(self, path: Path) -> bool:
+        """The project's own folder counts as well as the installed one, which after `pip install .` is a copy."""
+        homes = folders.PROPERTIES, self.config.rootpath.resolve() / "properties"
+        return any(path.resolve().is_relative_to(home) for home in homes)
 
     @cached_property
     def theirs(self) -> list[str]:

@@ -110,7 +110,8 @@ class _Session:
         except Exception as error:
             self._send("refused", message=str(error) or type(error).__name__)
             return
-        self.patience = 2 * options.seconds + 2  # well after the watchdog, which stops all that runs in Python
+        # Well after the watchdog, which stops all that runs in Python. Diagnosing one failure runs many checks.
+        self.patience = (20 if options.thorough else 2) * options.seconds + 2
         self.deadline = time.monotonic() + (float("inf") if job.seconds is None else job.seconds)
         self._send("ready", patience=self.patience)
         try:
@@ -139,6 +140,7 @@ class _Session:
         self._wind_alarm()
         program = load(job.path)
         self._send("files", files={name: _starts(program, name) for name in program.trees}, sources=program.sources)
+        self._wind_alarm()
         examination = Examination(program, options)
         self._send_report("report", job, examination)
         checks = [check for check in examination.checks if check.component not in job.left_out]
