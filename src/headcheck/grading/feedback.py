@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from headcheck.results import Finding, Report
+from headcheck.results import CheckResult, Finding, Report
 
 # Told at every level, since they concern the terms of the assignment and give no answer away.
 _TERMS = ("file.", "assignment.", "design.", "rules.")
@@ -19,11 +19,14 @@ def cut(marked: Report, level: str) -> Report:
         for finding in marked.findings
         if _about_terms(finding) or (level == "hint" and finding.severity == "error")
     ]
-    checks = [
-        check if check.outcome == "unchecked" or check.id.startswith(_TERMS) else replace(check, reason="")
-        for check in marked.checks
-    ]
-    return replace(marked, checks=checks, findings=findings)
+    return replace(marked, checks=[_bare(check, level) for check in marked.checks], findings=findings)
+
+
+def _bare(check: CheckResult, level: str) -> CheckResult:
+    if check.outcome == "unchecked" or check.id.startswith(_TERMS):
+        return check
+    reason = f"The check {check.id} fails." if check.outcome == "failed" else ""
+    return replace(check, reason=reason, rule=check.rule if level == "hint" else "")
 
 
 def _about_terms(finding: Finding) -> bool:

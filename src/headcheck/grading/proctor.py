@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from headcheck.grading import copying
 from headcheck.grading.sandbox import Sandbox
 from headcheck.results import Finding, Report
+from headcheck.running import Job
 
 if TYPE_CHECKING:
     from headcheck.grading.ready_made import ReadyMade
@@ -19,7 +20,7 @@ COPIED = "rules.original"
 
 
 class Proctor:
-    """Give `prepare` and `finish` to a Job. With no sandbox, as in `check`, it watches only what is scored."""
+    """With no sandbox, as in `check`, it watches only what is scored."""
 
     def __init__(self, path: str | Path, hand_written: bool, sandbox: Sandbox | None = None) -> None:
         self.path, self.hand_written, self.sandbox = path, hand_written, sandbox
@@ -47,3 +48,8 @@ class Proctor:
             message = f"The code replaced {', '.join(names[:5])}, so its checks cannot be trusted."
             remarks.append(Finding(None, "warning", "", None, message, check=TAMPERED))
         return replace(report, findings=remarks + report.findings)
+
+
+def watched(job: Job, hand_written: bool, sandbox: Sandbox | None = None) -> Job:
+    proctor = Proctor(job.path, hand_written, sandbox)
+    return replace(job, prepare=proctor.prepare, finish=proctor.finish)

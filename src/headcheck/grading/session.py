@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from headcheck.grading import copying, marking, sandbox, store
 from headcheck.grading.assignment import Assignment
 from headcheck.grading.intake import Submission
-from headcheck.grading.proctor import COPIED, TAMPERED, Proctor
+from headcheck.grading.proctor import COPIED, TAMPERED, watched
 from headcheck.grading.store import Basis, Result
 from headcheck.results import CheckResult, Finding, Report
 from headcheck.running import Job, supervise_many
@@ -62,8 +62,7 @@ class Session:
 
     def _job(self, submission: Submission) -> Job:
         box = sandbox.Sandbox(submission.folder.parent, self.megabytes, self.hidden)
-        proctor = Proctor(submission.path, self.assignment.hand_written, box)
-        return Job(submission.path, self._options, self.seconds, proctor.prepare, proctor.finish)
+        return watched(Job(submission.path, self._options, self.seconds), self.assignment.hand_written, box)
 
     def _result(self, submission: Submission, report: Report) -> Result:
         if submission.problem:
