@@ -1,0 +1,135 @@
+"""What is said about transformers when they are taught, put to the test. `headcheck lab` shows each in figures."""
+
+import torch
+
+from headcheck.labs.building import build
+from headcheck.labs.training import ORDER_VOCABULARY, Lookup, Order, best_accuracy
+from headcheck.oracle import AttentionLayer
+from headcheck.suite import (
+    ATTENTIONS,
+    Case,
+    NotApplicable,
+    Subject,
+    assert_differs,
+    assert_same,
+    cases,
+    has_gradients,
+    invariant,
+    require,
+)
+
+GOAL = 0.95
+
+
+def is_plain_function(subject: Subject) -> bool:
+    """It is given its queries, keys and values, and neither turns them nor keeps to a window."""
+    style = subject.choices.styles["self"]
+    return subject.weightless and not style.rope and not style.window
+
+
+def sees_far(subject: Subject) -> bool:
+    return not subject.choices.styles["self"].window
+
+
+def learns(subject: Subject) -> bool:
+    return has_gradients(subject) and sees_far(subject)
+
+
+@invariant(of="attention", when=is_plain_function, cases=cases(min_length=2, masked=False))
+def test_no_question_gets_the_plain_average(subject: Subject, case: Case) -> None:
+    """A query of zeros gives every key that it sees the same weight.
+
+    A token that looks for nothing scores 0 against everything, and softmax shares a tie evenly.
+    """
+    unit = subject.build(case)
+    inputs = unit.input()
+    assert_same(unit(inputs.but(x=0 * inputs.x))[:, -1], inputs.values.mean(1), "the average is")
+
+
+@invariant(of="attention", when=is_plain_function, cases=cases(min_length=2, min_head_size=2, masked=False))
+def test_sharpness_is_the_same_at_every_head_size(subject: Subject, case: Case) -> None:
+    """A match of one standard deviation gets e times the weight of no match, whatever the head size.
+
+    Dot products of random vectors spread like the root of their size. Left so, wide heads would look at one token only.
+    """
+    unit = subject.build(case)
+    inputs = unit.input()
+    size = inputs.x.shape[-1] // unit.heads
+    keys = torch.zeros_like(inputs.memory)
+    keys[:, 0] = size**-0.5  # against a query of ones, the product is the root of the size
+    scores = torch.eye(case.length, dtype=torch.float64)[0]
+    output = unit(inputs.but(x=torch.ones_like(inputs.x), memory=keys))
+    assert_same(output[:, -1], scores.softmax(0) @ inputs.values)
+
+
+@invariant(of="block", cases=cases(min_length=2, min_head_size=4, masked=False))
+def test_tokens_stay_apart(subject: Subject, case: Case) -> None:
+    """When its branches have nothing to add, different tokens are still different after the block.
+
+    Attention averages, so a stack of it makes all tokens alike. The shortcuts carry each token past that.
+    """
+    if case.length < 2:
+        raise NotApplicable("it takes one token at a time")
+    unit = subject.build(case)
+    with unit.changed_weights():
+        for layer in (step.layer for step in unit.network.sublayers):
+            last = (layer.out or layer.projections[-1]) if isinstance(layer, AttentionLayer) else layer.down
+            last.write(0.0, 0.0)
+        output = unit.afresh(unit.input())
+    require(not torch.allclose(output[:, 0], output[:, -1], atol=1e-9), "Every token comes out the same.")
+
+
+@invariant(of="gpt", cases=cases(min_length=3, min_layers=2, causal=True, masked=False))
+def test_can_tell_which_came_first(subject: Subject, case: Case) -> None:
+    """Swapping two earlier tokens changes the last output.
+
+    Positions tell the order. So does the causal mask alone, given two blocks: each token has seen a different past.
+    """
+    unit = subject.build(case)
+    inputs = unit.input()
+    swapped = inputs.but(x=inputs.x[:, [*range(case.length - 3), -2, -3, -1]])
+    assert_differs(
+        unit(inputs)[:, -1],
+        unit(swapped)[:, -1],
+        lambda: (unit.expected(inputs)[:, -1], unit.expected(swapped)[:, -1]),
+        "The order of the tokens",
+    )
+
+
+@invariant(of=ATTENTIONS, when=learns, marks=("training",))
+def test_learns_where_to_look(subject: Subject, case: Case) -> None:
+    """Trained to repeat the symbol at one position, it is right at least 95 times in 100.
+
+    Nothing tells the head where to look. The gradient through its scores has to find the place.
+    """
+    reached = best_accuracy(Lookup(subject, target=case.cut), GOAL, most_steps=1000)
+    require(reached >= GOAL, f"Its accuracy reached {reached:.2f}, expected at least {GOAL}.")
+
+
+def assert_learns_order(subject: Subject, layers: int) -> None:
+    unit = build(subject, Order.case(layers), ("layers", "length"), vocabulary=ORDER_VOCABULARY)
+    reached = best_accuracy(Order(unit), GOAL, most_steps=1500)
+    require(reached >= GOAL, f"Its accuracy reached {reached:.2f}, expected at least {GOAL}. Guessing gives 0.5.")
+
+
+@invariant(of="gpt", when=learns, marks=("training",))
+def test_learns_which_came_first(subject: Subject, case: Case) -> None:
+    """Two blocks learn which of two tokens came first.
+
+    Each row holds both tokens once, so a model that sees a bag of tokens can only guess.
+    """
+    assert_learns_order(subject, layers=2)
+
+
+@invariant(
+    of="gpt",
+    when=lambda subject: learns(subject) and subject.design.get("norm_placement") in ("pre", "parallel"),
+    needs="learns_which_came_first",
+    marks=("training",),
+)
+def test_learns_when_deep(subject: Subject, case: Case) -> None:
+    """Eight pre-norm blocks learn it too.
+
+    Without shortcuts they would not: the tokens are alike before they reach the top. Post-norm needs a warm-up.
+    """
+    assert_learns_order(subject, layers=8)
