@@ -8,8 +8,8 @@ from headcheck.suite import (
     EVERY_KIND,
     Case,
     Subject,
-    assert_differs,
     assert_finite,
+    assert_matters,
     assert_same,
     cases,
     gradients_of,
@@ -78,9 +78,7 @@ def test_samples_are_independent(subject: Subject, case: Case) -> None:
     changed = inputs.changed_samples(slice(1, None))
     before, after = unit(inputs), unit(changed)
     assert_same(after[0], before[0], "before the other samples changed")
-    assert_differs(
-        before[1:], after[1:], lambda: (unit.expected(inputs), unit.expected(changed)), "A sample's own input"
-    )
+    assert_matters(unit, changed, "A sample's own input")
 
 
 @invariant(of=EVERY_KIND, fault="input-mutated")

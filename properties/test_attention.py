@@ -11,9 +11,9 @@ from headcheck.suite import (
     NotApplicable,
     Subject,
     Unit,
-    assert_differs,
     assert_finite,
     assert_matches,
+    assert_matters,
     assert_same,
     assert_same_gradients,
     cases,
@@ -136,13 +136,7 @@ def test_order_does_not_matter(subject: Subject, case: Case) -> None:
     inputs = unit.input()
     shuffled = inputs.each(lambda stream: stream.roll(case.cut, dims=1))
     assert_same(unit(shuffled), unit(inputs).roll(case.cut, dims=1), "unshuffled")
-    changed = inputs.changed(0)
-    assert_differs(
-        unit(inputs)[:, 1:],
-        unit(changed)[:, 1:],
-        lambda: (unit.expected(inputs)[:, 1:], unit.expected(changed)[:, 1:]),
-        "Another token",
-    )
+    assert_matters(unit, inputs.changed(0), "Another token", at=slice(1, None))
 
 
 @invariant(

@@ -11,8 +11,8 @@ from headcheck.suite import (
     NotApplicable,
     Subject,
     Unbound,
-    assert_differs,
     assert_finite,
+    assert_matters,
     assert_same,
     cases,
     gradients_of,
@@ -38,14 +38,9 @@ def test_future_tokens_do_not_leak(subject: Subject, case: Case) -> None:
     """
     unit, cut = subject.build(case), case.cut
     inputs = unit.input()
-    before, future, past = unit(inputs), inputs.changed(slice(cut, None)), inputs.changed(cut - 1)
-    assert_same(unit(future)[:, :cut], before[:, :cut], "before the later tokens changed")
-    assert_differs(
-        before[:, cut:],
-        unit(past)[:, cut:],
-        lambda: (unit.expected(inputs)[:, cut:], unit.expected(past)[:, cut:]),
-        "An earlier token",
-    )
+    before, after = unit(inputs), unit(inputs.changed(slice(cut, None)))
+    assert_same(after[:, :cut], before[:, :cut], "before the later tokens changed")
+    assert_matters(unit, inputs.changed(cut - 1), "An earlier token", at=slice(cut, None))
 
 
 @invariant(
@@ -121,13 +116,8 @@ def test_only_the_window_matters(subject: Subject, case: Case) -> None:
     inputs = unit.input()
     before = unit(inputs)[:, -1]
     assert_same(unit(inputs.changed(slice(-window)))[:, -1], before, "before the tokens outside the window changed")
-    for near in (inputs.changed(-distance) for distance in range(1, window + 1)):
-        assert_differs(
-            before,
-            unit(near)[:, -1],
-            lambda: (unit.expected(inputs)[:, -1], unit.expected(near)[:, -1]),
-            "A token in the window",
-        )
+    for distance in range(1, window + 1):
+        assert_matters(unit, inputs.changed(-distance), "A token in the window", at=-1)
 
 
 @invariant(of=SEQUENCES, when=lambda subject: not subject.signature.numpy, cases=cases(min_length=2, causal=True))

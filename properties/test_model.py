@@ -14,8 +14,8 @@ from headcheck.suite import (
     Case,
     NotApplicable,
     Subject,
-    assert_differs,
     assert_finite,
+    assert_matters,
     assert_same,
     cases,
     gradients_of,
@@ -161,7 +161,7 @@ def test_tying_survives_a_step(subject: Subject, case: Case) -> None:
 def test_first_loss_is_near_log_vocabulary(subject: Subject, case: Case) -> None:
     """Before any training the loss is near the log of the vocabulary size.
 
-    A new model knows nothing, so it should guess evenly. A higher loss means confident guesses, which it must unlearn first.
+    A new model knows nothing, so it should guess evenly. A higher loss means confident guesses to unlearn.
     """
     unit = subject.untouched(case)
     logits = unit(unit.input())
@@ -180,16 +180,9 @@ def test_every_token_sees_every_token(subject: Subject, case: Case) -> None:
     An encoder reads in both directions.
     """
     unit = subject.build(case)
-    inputs = unit.input()
-    changed = inputs.changed(case.cut)
-    before, after = unit(inputs), unit(changed)
+    changed = unit.input().changed(case.cut)
     for at in range(case.length):
-        assert_differs(
-            before[:, at],
-            after[:, at],
-            lambda: (unit.expected(inputs)[:, at], unit.expected(changed)[:, at]),
-            "Every token",
-        )
+        assert_matters(unit, changed, "Every token", at)
 
 
 @invariant(of=["decoder_block", "encoder_decoder"], cases=cases(min_keys=2, masked=False))
@@ -199,13 +192,6 @@ def test_every_target_sees_the_whole_source(subject: Subject, case: Case) -> Non
     The source is known in full before decoding starts, so none of it is the future.
     """
     unit = subject.build(case)
-    inputs = unit.input()
-    changed = inputs.changed(-1, stream="memory")
-    before, after = unit(inputs), unit(changed)
+    changed = unit.input().changed(-1, stream="memory")
     for at in range(case.length):
-        assert_differs(
-            before[:, at],
-            after[:, at],
-            lambda: (unit.expected(inputs)[:, at], unit.expected(changed)[:, at]),
-            "The source",
-        )
+        assert_matters(unit, changed, "The source", at)

@@ -3,9 +3,9 @@
 from headcheck.suite import (
     Case,
     Subject,
-    assert_differs,
     assert_finite,
     assert_matches,
+    assert_matters,
     assert_same,
     cases,
     invariant,
@@ -31,7 +31,7 @@ def test_each_position_is_treated_alone(subject: Subject, case: Case) -> None:
     changed = inputs.changed(slice(1, None))
     before, after = unit(inputs), unit(changed)
     assert_same(after[:, 0], before[:, 0], "before the other tokens changed")
-    assert_differs(before, after, lambda: (unit.expected(inputs), unit.expected(changed)), "A token's own input")
+    assert_matters(unit, changed, "A token's own input")
 
 
 @invariant(of="norm", fault="norm-unbiased-variance")

@@ -117,7 +117,7 @@ def _after_mixing(core: list[Op], ops: list[Op], in_norms: set[Op]) -> list[Op]:
 
 def _is_activated(projection: Op, ops: list[Op]) -> bool:
     """Whether this is the first layer of a feed-forward, and so no output projection."""
-    linear, bent = set(projection.outputs), set()
+    linear, bent = set(projection.outputs), set[Value]()
     for op in ops:
         reads = set(op.live_inputs)
         if op.index <= projection.index or not reads or not reads <= linear | bent:

@@ -72,7 +72,7 @@ def _projection(op: Op, readers: dict[Value, list[Op]], stop: set[Value]) -> Pro
 
 
 def _adopt_feeders(attention: Attention, lone: dict[Op, Projection], readers: dict[Value, list[Op]]) -> None:
-    """A linear layer that only this attention reads belongs to it, as when one stands before `nn.MultiheadAttention`."""
+    """A linear layer that only this attention reads belongs to it, as does one before `nn.MultiheadAttention`."""
 
     def only_feeds_it(value: Value) -> bool:
         return all(

@@ -181,7 +181,8 @@ class _Reader:
         step = self._entered(part, steps, stream, earlier)
         if step is None:
             return
-        shortcuts = {"stream": stream, "none": {}, "stale": earlier, "normed": step.pre and {step.pre.output: 1.0}}
+        normed = {step.pre.output: 1.0} if step.pre else None
+        shortcuts = {"stream": stream, "none": {}, "stale": earlier, "normed": normed}
         for branch in [None, *self._norms_of({part.output: 1.0})]:
             for name, carried in shortcuts.items():
                 if carried is None or (branch and name == "none"):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import pairwise
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -30,7 +30,7 @@ def _own_cache(unit: Unit) -> Any:
     for maker in (*makers, *(build.namespace.get(definition.key) for definition in classes)):
         with unit.running():
             build.supplier.values["batch"] = unit.case.batch
-            return build.supplier.construct(maker)
+            return build.supplier.construct(cast(type, maker))
     raise Unbound("no cache class")
 
 
@@ -75,7 +75,7 @@ def next_cache(result: Any, cache: Any) -> Any:
     fields = result if isinstance(result, dict) else getattr(result, "__dict__", {})
     named = [value for name, value in fields.items() if names.role_in(names.ARGUMENTS, name) == "cache"]
     extras = named or (list(result[1:]) if isinstance(result, (tuple, list)) else [])
-    return next((extra for extra in reversed(extras) if extra is not None and getattr(extra, "ndim", 1)), cache)
+    return next((extra for extra in reversed(extras) if extra is not None and getattr(extra, "ndim", None) != 0), cache)
 
 
 @contextmanager

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 VOCABULARY = 53  # unlike every other size, and large enough for a `top_k=50`
@@ -39,7 +39,7 @@ class Case:
         return 1 + self.seed % max(self.length - 1, 1)
 
     def but(self, **changes: Any) -> Case:
-        return replace(self, **changes)
+        return Case(**vars(self) | changes)
 
 
 # All sizes differ, and so do the scales that are mistaken for one another.

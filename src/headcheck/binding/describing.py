@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
+
 from ..oracle import LearnedPositions, Network
 from .errors import Blocked, Crash, Hollow, NotApplicable
 from .masks import WORDS
@@ -24,10 +26,8 @@ def describe(subject: Subject) -> None:
         design["causal"] = "switch" if subject.causal == "switch" else subject.causal == "always"
         design["cache"] = bool(subject.cache)
     if not subject.weightless and subject.kind != "additive":
-        try:
+        with suppress(Crash, Hollow, Blocked, NotApplicable):  # the checks will meet this again, and report it
             _read_design(subject.try_out(subject.probe))
-        except (Crash, Hollow, Blocked, NotApplicable):  # the checks will meet this again, and report it
-            pass
     subject.summary = ", ".join(_words(subject))
 
 

@@ -34,8 +34,8 @@ from .weights import walk, weights_of
 
 # Small parts first: that is the order in which to check them, and to fix them.
 KINDS = (
-    "softmax", "norm", "feed_forward", "positions", "rope", "attention", "additive", "head", "multi_head", "block", "decoder_block",
-    "table_block", "gpt", "encoder", "encoder_decoder",
+    "softmax", "norm", "feed_forward", "positions", "rope", "attention", "additive", "head", "multi_head", "block",
+    "decoder_block", "table_block", "gpt", "encoder", "encoder_decoder",
 )  # fmt: skip
 
 
@@ -71,7 +71,7 @@ class _Explorer:
     def explore(self) -> Discovery:
         outline = self.outline
         factories = {product: d for d in reversed(outline.definitions) if (product := product_of(outline, d))}
-        for definition in sorted(outline.definitions, key=lambda d: -len(outline.closure(factories.get(d, d)))):
+        for definition in sorted(outline.definitions, key=lambda d: -len(outline.closure(factories.get(d) or d))):
             meant = guess_kind(outline, definition, factories.get(definition))
             if definition not in self.settled and meant and self._stands_alone(definition, meant):
                 self._explore_root(definition, meant, factories.get(definition))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -27,7 +27,7 @@ class Inputs:
     vocabulary: int = 0
 
     def but(self, **changes: Any) -> Inputs:
-        return replace(self, **changes)
+        return Inputs(**vars(self) | changes)
 
     def with_options(self, **options: Any) -> Inputs:
         return self.but(options=self.options | options)

@@ -120,7 +120,7 @@ class _Search:
             seen = next((seen for seen in observe(unit, inputs) if seen.role == form.reach[0]), None)
             if seen is not None and drawn and zeroes_what_is_hidden(seen):
                 self._zeroing.add(form)
-            return seen and seen.observation
+            return seen.observation if seen else None
         except (Crash, Hollow, Unbound, NotApplicable, RuntimeError):
             return None
 

@@ -19,15 +19,18 @@ SETTINGS = {
     "layers": f"{_COUNT}{_SIDE}(hidden|transformer|attn)?(layer|block|blk)s(count|num)?|(n|num){_SIDE}(layer|block)"
     "|(layer|block)(count|num)|depth|nl|nx|(n|num)(encoders?|decoders?)",
     "segments": "typevocabsize|(n|num)(segments?|tokentypes?)",
-    "vocabulary": f"{_COUNT}d?{_SIDE}(vocab|voc|vocabulary|vocabs)({_SIZE}|num)?|(n|num)(tok|tokens?|words?|chars?|embeddings)",
+    "vocabulary": f"{_COUNT}d?{_SIDE}(vocab|voc|vocabulary|vocabs)({_SIZE}|num)?"
+    "|(n|num)(tok|tokens?|words?|chars?|embeddings)",
     "window": "(sliding|local|attn|attention)?window(size|len|length)?",
-    "context": f"blocksize|bptt|nctx|(max)?{_SIDE}(seq|sequence|sent|sentence)(len|length|size)|max{_SIDE}(len|length|seq|t|tokens)"
-    "|(max)?(context|ctx)(len|length|size|window)?|(max|n|num)(pos|position|positions|positional)(embeddings?|len|encoding)?",
+    "context": f"blocksize|bptt|nctx|(max)?{_SIDE}(seq|sequence|sent|sentence)(len|length|size)"
+    f"|max{_SIDE}(len|length|seq|t|tokens)|(max)?(context|ctx)(len|length|size|window)?"
+    "|(max|n|num)(pos|position|positions|positional)(embeddings?|len|encoding)?",
     "hidden": f"(d|dim|n)?(ff|ffn|mlp|feedforward|inner|intermediate|pf)(num)?(hid|hidden|hiddens|inner)?{_SIZE}?"
     f"|hidden(ff|ffn|mlp){_SIZE}?",
     "ratio": "(forward|ff|ffn|mlp)?(hidden)?(expansion|expand|mult|ratio|multiplier)(factor|ratio)?",
-    "width": f"(n|d|dim|num)?(token|word)?{_EMBED}{_SIZE}?|(n|num)?(dim|width|features?|channels|size)|normalizedshape|normshape"
-    f"|(d|dim)(in|out|input)|(in|input|feature|query|key|value|ffnnum){_SIZE}|ffnnum(outputs|inputs?)|nin|ninp|nstate",
+    "width": f"(n|d|dim|num)?(token|word)?{_EMBED}{_SIZE}?|(n|num)?(dim|width|features?|channels|size)"
+    f"|(d|dim)(in|out|input)|(in|input|feature|query|key|value|ffnnum){_SIZE}|ffnnum(outputs|inputs?)"
+    "|normalizedshape|normshape|nin|ninp|nstate",
     # The width, where no other name is; otherwise the feed-forward's.
     "width_or_hidden": f"(n|d|num|dim)?(hid|hidden|hiddens){_SIZE}?|(out|output|attn|attention){_SIZE}|dim[qkv]",
     "dropout": ".*drop(out)?(p|prob|probs|probability|rate|ratio)?[0-9]?|dropprob.*|.*dropout.*",

@@ -20,7 +20,7 @@ def attention_weights(unit: Unit, inputs: Inputs) -> Tensor:
     if unit.subject.weightless:
         return _by_marked_values(unit, inputs)
     seen = observe(unit, inputs)[0]
-    weights = seen.part and weights_of_part(seen.part, seen.observation)
+    weights = weights_of_part(seen.part, seen.observation) if seen.part else None
     if weights is None:
         raise NotApplicable("its attention weights are never held in one tensor")
     return weights

@@ -31,11 +31,18 @@ from .weights import modules_in
 
 # Other readings of names that have two meanings, and other ways to store a function's weights.
 OTHER_HINTS: list[dict[str, str | int]] = [
-    {"hidden": "width"}, {"head_size": "width"}, {"*weights": "out, in"}, {"*weights": "per head"}, {"width": "head_size"},
-]  # fmt: skip
+    {"hidden": "width"},
+    {"head_size": "width"},
+    {"*weights": "out, in"},
+    {"*weights": "per head"},
+    {"width": "head_size"},
+]
 LAYOUTS_BY_RANK = {
-    4: ["heads first", "heads second"], 3: ["batch first", "sequence first"], 2: ["unbatched", "columns"], 1: ["one vector"],
-}  # fmt: skip
+    4: ["heads first", "heads second"],
+    3: ["batch first", "sequence first"],
+    2: ["unbatched", "columns"],
+    1: ["one vector"],
+}
 Failure = Crash | Hollow | Unbound | Blocked
 
 
@@ -70,9 +77,9 @@ def find_calling(subject: Subject, call: Call | None = None) -> None:
             return
     if not failures:
         raise Unbound("headcheck cannot tell which of its arguments are the inputs.")
-    attempt, failure = _most_telling(failures)
+    attempt, telling = _most_telling(failures)
     _adopt(subject, attempt)
-    raise _blamed(subject, failure)
+    raise _blamed(subject, telling)
 
 
 def _trials(subject: Subject) -> Iterator[tuple[Recipe, Case]]:
@@ -253,9 +260,9 @@ def _vocabulary(attempt: Attempt) -> int:
 
 def _oddness(unit: Unit, anatomy: Anatomy) -> int:
     kind, length, signature = unit.subject.kind, unit.case.length, unit.subject.signature
-    if kind in ("gpt", "block") and signature.required.intersection(signature.having("memory")):
-        if signature.tokens or (len(anatomy.attentions) > 1 and anatomy.feed_forwards):
-            raise Unbound("It needs a second sequence.")
+    needs_memory = kind in ("gpt", "block") and signature.required.intersection(signature.having("memory"))
+    if needs_memory and (signature.tokens or (len(anatomy.attentions) > 1 and anatomy.feed_forwards)):
+        raise Unbound("It needs a second sequence.")
     if kind in ("decoder_block", "encoder_decoder"):
         sides = {stream for part in anatomy.embeddings for stream in part.output.origins}
         if len(anatomy.attentions) < 2 or not anatomy.feed_forwards or (kind == "encoder_decoder" and len(sides) < 1):

@@ -58,10 +58,8 @@ def role_of(wiring: Wiring, part: Attention | FeedForward) -> str:
 
 def read_network(anatomy: Anatomy, wiring: Wiring, attentions: list[AttentionLayer], choices: Choices) -> Network:
     layers = dict(zip(anatomy.attentions, attentions, strict=True))
-    main, encoder = (
-        chain and _stack(anatomy, wiring, chain, layers, choices) for chain in (wiring.main, wiring.encoder)
-    )
-    assert main is not None
+    main = _stack(anatomy, wiring, wiring.main, layers, choices)
+    encoder = _stack(anatomy, wiring, wiring.encoder, layers, choices) if wiring.encoder else None
     if wiring.head is None:
         return Network(main, encoder)
     head = _linear(wiring.head)
@@ -79,10 +77,14 @@ def _stack(
             layer = replace(attentions[step.part], style=choices.styles.get(role, Style()))
         else:
             layer = read_feed_forward(step.part, choices)
-        pre, branch, post, memory = (n and read_norm(n) for n in (step.pre, step.branch, step.post, step.memory_norm))
+        pre, branch, post, memory = _norms(step.pre, step.branch, step.post, step.memory_norm)
         sublayers.append(Sublayer(layer, role, pre, branch, post, memory, step.shortcut != "none", step.parallel))
-    lead, final = (norm and read_norm(norm) for norm in (chain.lead, chain.final))
+    lead, final = _norms(chain.lead, chain.final)
     return Stack(sublayers, _embedding(anatomy, chain, chain is wiring.encoder, choices), lead, final)
+
+
+def _norms(*parts: Norm | None) -> list[NormLayer | None]:
+    return [read_norm(part) if part else None for part in parts]
 
 
 def heads_at(site: Site) -> int:

@@ -144,12 +144,13 @@ class Supplier:
         """The arguments of a class to which a constructor hands its `**kwargs`."""
         definition = self.outline.named(maker.__name__, self.root)
         constructor = methods(definition.node).get("__init__") if definition else None
-        rest = constructor.args.kwarg if constructor else None
-        for call in nodes(constructor) if constructor and rest else []:
-            if isinstance(call, ast.Call) and any(not k.arg and word(k.value) == word(rest) for k in call.keywords):
-                if kind := self._class(self.outline.named(word(call), definition)):
-                    taken = list(parameters(kind).items())[len(call.args) :]
-                    return {name: p for name, p in taken if name not in {k.arg for k in call.keywords}}
+        if constructor is None or constructor.args.kwarg is None:
+            return {}
+        for call in (node for node in nodes(constructor) if isinstance(node, ast.Call)):
+            hands_on = any(not k.arg and word(k.value) == constructor.args.kwarg.arg for k in call.keywords)
+            if hands_on and (kind := self._class(self.outline.named(word(call), definition))):
+                taken = list(parameters(kind).items())[len(call.args) :]
+                return {name: p for name, p in taken if name not in {k.arg for k in call.keywords}}
         return {}
 
     def _argument(self, parameter: inspect.Parameter, among: Collection[str], depth: int) -> Any:

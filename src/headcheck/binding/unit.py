@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
+from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor, nn
@@ -13,6 +14,7 @@ from ..anatomy import Anatomy, Wiring, dissect, wire
 from ..anatomy.body import end_of_body
 from ..anatomy.ops import is_product
 from ..oracle import AttentionLayer, Network, merge_heads, split_heads
+from ..oracle.network import Attend
 from ..oracle.table import table_attention
 from ..tracing import Array, Call, Trace, arrays_in, record, tensor
 from .calling import arguments, output_array, to_ours
@@ -35,8 +37,8 @@ TILES = (2, 0, 3, 1, 4)  # 0 stands for one tile that holds everything
 class Unit:
     def __init__(self, subject: Subject, case: Case, flavour: str = "random", extra_width: int = 0) -> None:
         self.subject, self.case, self.flavour = subject, case, flavour
-        self._usual: Inputs | None = None  # most checks start from the same input and its output
-        self._usual_output: Tensor | None = None
+        self._usual: Inputs | None = None  # most checks start from the same input
+        self._outputs: WeakKeyDictionary[Inputs, Tensor] = WeakKeyDictionary()
         self.heads = case.heads if subject.signature.layout in WITH_HEADS and subject.kind != "softmax" else 1
         root = subject.root or subject
         switched = case.causal if subject.causal == "switch" and not subject.causal_by_mask else None
@@ -114,11 +116,11 @@ class Unit:
     # Running
 
     def __call__(self, inputs: Inputs, gradients: bool = False) -> Tensor:
-        if inputs is not self._usual or gradients:
+        if gradients:
             return self.afresh(inputs, gradients)
-        if self._usual_output is None:
-            self._usual_output = self.afresh(inputs)
-        return self._usual_output
+        if inputs not in self._outputs:
+            self._outputs[inputs] = self.afresh(inputs)
+        return self._outputs[inputs]
 
     def afresh(self, inputs: Inputs, gradients: bool = False) -> Tensor:
         if self.subject.tapped:
@@ -262,7 +264,7 @@ class Unit:
             return self._additive(inputs)
         if self.wiring.lost_at is not None and len(self.anatomy.sublayers) > 1:
             raise NotApplicable("its parts are joined in no valid way")
-        attend = AttentionLayer.__call__
+        attend: Attend = AttentionLayer.__call__
         if kind == "table_block":
             attend = table_attention(self.network.attentions[not choices.rows_first], inputs.options.get("n_train"))
         return self._real_rows(self.network(x, inputs.memory, inputs.values, inputs.sights, attend), inputs)
@@ -270,7 +272,7 @@ class Unit:
     def at(self, **changes: Any) -> Unit:
         """The same instance, for inputs of another shape."""
         other = object.__new__(Unit)
-        other.__dict__.update(vars(self), case=self.case.but(**changes), _usual=None, _usual_output=None)
+        other.__dict__.update(vars(self), case=self.case.but(**changes), _usual=None, _outputs=WeakKeyDictionary())
         return other
 
     def _additive(self, inputs: Inputs) -> Tensor:

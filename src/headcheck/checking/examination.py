@@ -173,8 +173,8 @@ class Examination:
         parts = self.discovery.parts_of(subject)
         inline = [kind for kind in subject.inline if not any(part.kind == kind for part in parts)]
         return Component(
-            subject.name, "head" if subject.kind == "additive" else subject.kind, subject.definition.place, subject.summary, dict(subject.design),
-            [part.name for part in parts], inline,
+            subject.name, "head" if subject.kind == "additive" else subject.kind, subject.definition.place,
+            subject.summary, dict(subject.design), [part.name for part in parts], inline,
             problem=str(subject.problem) if isinstance(subject.problem, Unbound) else "",
             builder=self.discovery.builders.get(subject, ""),
         )  # fmt: skip

@@ -70,4 +70,5 @@ def in_words(subject: Subject, case: Case) -> str:
 def snippet(path: str, component: str, check: str, case: Case) -> str:
     plain = asdict(Case())
     given = ", ".join(f"{name}={value!r}" for name, value in asdict(case).items() if value != plain[name])
-    return f"import headcheck\n\ncase = headcheck.Case({given})\nheadcheck.replay({path!r}, {component!r}, {check!r}, case)"
+    call = f"headcheck.replay({path!r}, {component!r}, {check!r}, case)"
+    return f"import headcheck\n\ncase = headcheck.Case({given})\n{call}"

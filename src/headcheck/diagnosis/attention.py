@@ -142,7 +142,9 @@ def _with_confirmed_scale(scene: Scene, unit: Unit, seen: Seen, fit: Fit, known:
 
 
 def _named(scene: Scene, trial: Trial, trials: list[Trial]) -> Iterator[Cause]:
-    for slip in trial.fit.slips if trial.fit else ():
+    if trial.fit is None:
+        return
+    for slip in trial.fit.slips:
         fault = _fault_of(slip, trial, [other for other in trials if other.seen.role == trial.seen.role])
         spot = attention_lines.line_of(scene, fault, slip.fault, trial.seen.part, trial.anatomy)
         shows = partial(_shows, scene, trial.seen.role, trial.fit, slip)
@@ -191,7 +193,9 @@ def _shows(scene: Scene, role: str, fit: Fit, slip: Slip, case: Case) -> bool:
 def _heatmaps(trial: Trial) -> Heatmaps | None:
     """The head and sample in which the weights differ most."""
     observation, part = trial.seen.observation, trial.seen.part
-    theirs = observation.stages(trial.fit).weights if trial.fit else part and weights_of_part(part, observation)
+    theirs = (
+        observation.stages(trial.fit).weights if trial.fit else weights_of_part(part, observation) if part else None
+    )
     expected = observation.stages(
         Fit(trial.fit.style if trial.fit else trial.unit.subject.choices.styles[trial.seen.role])
     ).weights

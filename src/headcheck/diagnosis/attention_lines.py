@@ -131,11 +131,10 @@ def _training_switch(steps: Steps) -> Spot | None:
 
 
 def _window(steps: Steps) -> Spot | None:
-    reads = lambda node: (
-        isinstance(node, ast.Compare)
-        and any(names.setting_role(name) == "window" for name in words(node))
-        and "None" not in ast.dump(node)
-    )
+    def reads(node: ast.AST) -> bool:
+        compares = isinstance(node, ast.Compare) and "None" not in ast.dump(node)
+        return compares and any(names.setting_role(name) == "window" for name in words(node))
+
     return next(steps.scene.search(reads), None) or steps.masking.spot
 
 

@@ -51,9 +51,10 @@ def _crash(scene: Scene, name: str, case: Case, error: Crash, spot: Spot | None)
             and not _works(subject, case.but(keys=case.length, batch=case.length))
         ):
             return Cause("mask-not-cropped", spot, checks=checks, case=case)
-        if subject.stumble and _works(subject, case.but(heads=subject.probe.heads, head_size=subject.probe.head_size)):
-            if typed := _typed_size(scene, {subject.probe.heads, subject.probe.head_size, subject.probe.width}):
-                return Cause("size-hard-coded", typed, checks=checks, case=case)
+        own = case.but(heads=subject.probe.heads, head_size=subject.probe.head_size)
+        typed = _typed_size(scene, {own.heads, own.head_size, own.width})
+        if subject.stumble and typed and _works(subject, own):
+            return Cause("size-hard-coded", typed, checks=checks, case=case)
     return Cause(
         "crash",
         spot,

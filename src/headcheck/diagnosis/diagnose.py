@@ -26,10 +26,13 @@ SYMPTOMS = {
         "softmax-wrong-axis", "norm-wrong-axis", "merge-heads-no-transpose", "split-heads-no-transpose",
         "mask-wrong-sample", "softmax-overflow", "squeeze-drops-axis",
     },
-    "table-test-rows-leak": RANDOM | {"samples-mixed", "norm-wrong-axis", "softmax-wrong-axis", "split-heads-no-transpose", "merge-heads-no-transpose"},
+    "table-test-rows-leak": RANDOM | {
+        "samples-mixed", "norm-wrong-axis", "softmax-wrong-axis", "split-heads-no-transpose",
+        "merge-heads-no-transpose",
+    },
     "parameter-unused": {
-        "qkv-projection-reused", "norm-instance-shared", "final-norm-missing", "position-never-added", "layers-not-chained",
-        "module-built-in-forward", "cross-attn-wrong-source", "not-written",
+        "qkv-projection-reused", "norm-instance-shared", "final-norm-missing", "position-never-added",
+        "layers-not-chained", "module-built-in-forward", "cross-attn-wrong-source", "not-written",
     },
     "cross-attn-assumes-square": {"cross-attn-wrong-source", "cross-attn-wrong-mask"},
     "heads-do-not-divide": {"size-hard-coded"},

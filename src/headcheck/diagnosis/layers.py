@@ -63,7 +63,8 @@ def _reads_other_tokens(part: Norm) -> bool:
     rows = x.reshape(-1, x.shape[-1]).clone()
     rows[1:] = rows[1:] * 2 + 1
     after = tensor(Replay([part.source], [part.output])(like(rows, part.source.data))[0])
-    return not agree(*(output.double().reshape(rows.shape)[0] for output in (after, tensor(part.output.data))), 1e-6)
+    now, then = (output.double().reshape(rows.shape)[0] for output in (after, tensor(part.output.data)))
+    return not agree(now, then, 1e-6)
 
 
 def _unnamed_norm(scene: Scene, part: Norm) -> Cause:

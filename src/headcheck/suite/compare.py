@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextvars import ContextVar
+from typing import Any
 
 import torch
 from torch import Tensor
 
+from ..binding import Inputs, Unit
 from ..oracle import agree
 
 # The driver sets this to the subject's, which follows from the lowest precision that its code uses.
@@ -49,6 +51,13 @@ def assert_differs(before: Tensor, after: Tensor, right: Callable[[], tuple[Tens
     """The positive half of an invariant. It is demanded only where the `right` pair differs clearly."""
     if agree(after, before, 1e-9) and not agree(*right(), 1e-2):
         raise NoEffect(f"{what} should change the output, and does not.")
+
+
+def assert_matters(unit: Unit, changed: Inputs, what: str, at: Any = slice(None)) -> None:
+    """A change to the unit's usual input shows in its output, at these positions, wherever it does in the oracle's."""
+    pair = unit.input(), changed
+    before, after = (unit(inputs)[:, at] for inputs in pair)
+    assert_differs(before, after, lambda: (unit.expected(pair[0])[:, at], unit.expected(pair[1])[:, at]), what)
 
 
 def assert_finite(output: Tensor) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 from functools import cache
+from itertools import cycle
 from typing import TYPE_CHECKING, Any
 
 from ..binding import PROBE, Case
@@ -21,6 +22,7 @@ EXAMPLES = (
     PROBE.but(heads=1, layers=1, causal=True, seed=6),
 )
 MAGNITUDES = (1.0, 0.5, 2.0)
+INPUTS_PER_MODEL = 3  # in a pool of cases: to build a model and read its weights costs far more than to run it
 # The largest batch, length, number of heads, head size and number of layers.
 LARGEST = {False: (4, 11, 4, 8, 3), True: (6, 48, 8, 16, 4)}
 
@@ -57,20 +59,25 @@ def any_case(thorough: bool = False) -> SearchStrategy[Case]:
 def hypothesis_settings(examples: int, **more: Any) -> Any:
     from hypothesis import HealthCheck, Verbosity, settings
 
-    quiet = {"deadline": None, "suppress_health_check": list(HealthCheck), "verbosity": Verbosity.quiet}
-    return settings(max_examples=examples, derandomize=False, report_multiple_bugs=False, **quiet, **more)
+    more |= {"deadline": None, "suppress_health_check": list(HealthCheck), "verbosity": Verbosity.quiet}
+    return settings(max_examples=examples, derandomize=False, report_multiple_bugs=False, **more)
 
 
 def draw_cases(count: int, seed: int | None = None, thorough: bool = False) -> list[Case]:
     """`count` cases: the explicit examples, and then those that Hypothesis draws."""
     import hypothesis
 
-    drawn = list(EXAMPLES)
+    drawn: list[Case] = []
 
-    @hypothesis_settings(max(count - len(drawn), 1), database=None, phases=[hypothesis.Phase.generate])
+    @hypothesis_settings(max(count - len(EXAMPLES), 1), database=None, phases=[hypothesis.Phase.generate])
     @hypothesis.given(any_case(thorough))
     def collect(case: Case) -> None:
         drawn.append(case)
 
     (collect if seed is None else hypothesis.seed(seed)(collect))()
-    return drawn[:count]
+    sizes = drawn[::-INPUTS_PER_MODEL]  # from the end, since Hypothesis starts with the smallest
+    shared = [
+        case.but(heads=size.heads, head_size=size.head_size, layers=size.layers)
+        for case, size in zip(drawn, cycle(sizes))
+    ]
+    return [*EXAMPLES, *shared][:count]
