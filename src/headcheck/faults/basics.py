@@ -10,7 +10,7 @@ RUNNING = group(
         why="Nothing that depends on this code can be checked, or trained, until it runs.",
         fix="Start from the line shown and the last line of the error. For a shape error, write down the shape of "
         "each tensor on that line, using sizes that all differ so that no two axes can be confused.",
-        confirmed="Python raised the error shown",
+        confirmed="reading or running it ended in the error shown",
     ),
     Fault(
         "not-written",
@@ -52,7 +52,7 @@ SOFTMAX = group(
         fix="Adding a constant to a row does not change its softmax. Subtract each row's maximum, and the largest "
         "term becomes exactly 1. One maximum for the whole tensor is not enough: a row far below it becomes 0 "
         "/ 0.",
-        confirmed="moving each row of scores by a large constant, which should change nothing, breaks your output",
+        confirmed="your output is finite on ordinary scores, and NaN or infinite on large ones",
     ),
 )
 
@@ -66,6 +66,7 @@ NORMS = group(
         "batch. Training and generation see different numbers.",
         fix="For x of shape (batch, length, width), take the mean and variance over the last axis only, with "
         "`keepdim=True`: one pair of numbers for each token.",
+        confirmed="changing the other tokens changed one token's output from the norm",
     ),
     Fault(
         "rmsnorm-wrong-statistic",
@@ -98,7 +99,7 @@ NORMS = group(
         why="One such row, for example an all-zero padding vector, puts NaN in the loss and from there in every "
         "weight.",
         fix="Add a small number, such as 1e-5, under the square root.",
-        confirmed="a constant row makes your output NaN or infinite",
+        confirmed="a row of zeros makes your output NaN or infinite",
         severity="warning",
     ),
     Fault(
@@ -116,6 +117,7 @@ NORMS = group(
         "can only push the residual stream one way.",
         fix="The order is linear, activation, linear. Leave the last layer's output as it is, so that it can both "
         "add and take away.",
+        confirmed="your second layer gets the first one's output unchanged, and a further step follows it",
     ),
 )
 
@@ -128,6 +130,7 @@ POSITIONS = group(
         "cosine no longer form a pair, so distances are harder to learn.",
         fix="Pair number i has the angle `position / base ** (2 * i / width)`, for both its sine and its cosine. "
         "If your index already steps by 2, do not double it again, and divide with `/`, not `//`.",
+        confirmed="your table holds sines and cosines of the position, at other frequencies than the formula's",
     ),
     Fault(
         "rope-wrong-axis",

@@ -25,7 +25,7 @@ PARAMETERS = group(
         why="Validation is noisy and looks worse than it is, and generation runs on a damaged model.",
         fix="Only an `nn.Dropout` made in `__init__` follows `.eval()` by itself. Give `F.dropout` the argument "
         "`training=self.training`, and give fused attention a `dropout_p` of 0 unless training.",
-        confirmed="after eval(), two calls on the same input gave different outputs",
+        confirmed="after eval(), dropout still ran, and two calls on the same input gave different outputs",
     ),
     Fault(
         "input-mutated",
@@ -42,7 +42,7 @@ PARAMETERS = group(
         "hides the problem.",
         fix="Stay in torch operations from input to output. Look for `.detach()`, `.data`, `.item()`, `.numpy()`, "
         "`torch.tensor(x)` and `no_grad`.",
-        confirmed="something that changes your output does not get its gradient",
+        confirmed="a gradient is missing or wrong, and this step's result carries none although its input does",
     ),
     Fault(
         "parameter-unused",
@@ -50,7 +50,7 @@ PARAMETERS = group(
         why="It is counted and saved, and never learns. Usually it means that a step of the computation was left out.",
         fix="Go through `__init__` and find each layer in `forward`. Check that it is called and that its result "
         "is used. Delete it if it is a leftover.",
-        confirmed="the output does not depend on its weights",
+        confirmed="a trace of the run shows no path from its weights to the output",
     ),
     Fault(
         "weights-not-initialised",
@@ -104,7 +104,7 @@ WIRING = group(
         headline="One norm, with one set of learned weights, serves two sublayers in a row.",
         why="The two sublayers need different gains and biases, and are forced to pull on the same ones.",
         fix="Create one norm for each sublayer, and check that `forward` calls each of them once.",
-        confirmed=BY_WIRING,
+        confirmed="the norms of two sublayers were traced back to the same weights",
     ),
     Fault(
         "norm-placement-mixed",

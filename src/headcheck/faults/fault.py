@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from headcheck.results import Severity
 
 BY_FORMULA = "the formula with this slip reproduces your output"
-BY_WIRING = "your own parts, wired together with this slip, reproduce your output"
+BY_WIRING = "a trace of the run shows your parts joined in this way"
 
 
 @dataclass(frozen=True)

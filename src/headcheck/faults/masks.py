@@ -11,7 +11,7 @@ MASKS = group(
         "is nonsense. Without a padding mask, results depend on how much padding there is.",
         fix="Follow the mask from where it is made to the scores. Every call on the way must pass it on, and "
         "`masked_fill` returns a new tensor, which you must keep.",
-        confirmed="changing a position that should be hidden changed your output",
+        confirmed="the formula without that mask reproduces your output",
     ),
     Fault(
         "causal-inverted",
@@ -40,7 +40,7 @@ MASKS = group(
         why="The validation loss is measured with the answers in view, and generation runs a different model from "
         "the one that was trained.",
         fix="Dropout depends on `self.training`. Causality does not: apply the mask in both modes.",
-        confirmed="future tokens are hidden after train() and visible after eval()",
+        confirmed="the causal formula reproduces your output after train(), and the unmasked one after eval()",
     ),
     Fault(
         "causal-lost-with-padding",
@@ -49,7 +49,7 @@ MASKS = group(
         "arrive.",
         fix="A key is visible only if both masks allow it. Combine them, or apply one after the other, with no "
         "`else` between them.",
-        confirmed="with both masks in force, a position that one of them hides still changes your output",
+        confirmed="one mask works alone, and when both are given the formula without it reproduces your output",
     ),
     Fault(
         "mask-fill-near-zero",
@@ -77,13 +77,14 @@ MASKS = group(
         headline="A stored mask or position table is not cut to the length of the input.",
         why="Training on full-length windows works, but shorter inputs fail, and generation starts with a short input.",
         fix="Read the length from the input on every call, and slice: `mask[:length, :length]` or `table[:length]`.",
-        confirmed="it works at the full context length and goes wrong on shorter inputs",
+        confirmed="it runs at the full context length, and stops with an error on shorter inputs",
     ),
     Fault(
         "padding-mask-on-queries",
         headline="The padding mask hides rows (queries). It should hide columns (keys).",
         why="Real tokens still read the padding, so a sentence's result depends on how much it was padded.",
         fix="Line the mask up with the last axis of the scores: from (batch, keys) to (batch, 1, 1, keys).",
+        confirmed="the formula without the mask reproduces your output for real tokens, and not for padding",
     ),
     Fault(
         "mask-wrong-sample",
@@ -99,7 +100,7 @@ MASKS = group(
         why="The model comes to rely on distant tokens, and changes its behaviour once a cache keeps only the window.",
         fix="A key is visible when it is not in the future and is also close enough. Build both conditions from "
         "`query position - key position`.",
-        confirmed="changing a token outside the window changed your output",
+        confirmed="the formula without the window reproduces your output",
     ),
     Fault(
         "mask-fill-too-weak",
@@ -107,7 +108,7 @@ MASKS = group(
         why="It works while scores are small. If they grow during training, hidden tokens start to leak with no "
         "sign of it.",
         fix='Fill with `float("-inf")`, or with `torch.finfo(scores.dtype).min`.',
-        confirmed="the mask holds on small scores and leaks on large ones",
+        confirmed="the fill is -1e4 or nearer zero, and on large scores your output differs from PyTorch's",
         severity="warning",
     ),
     Fault(

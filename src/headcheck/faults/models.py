@@ -1,6 +1,6 @@
 """Faults of whole models: the stack, the loss and generation."""
 
-from headcheck.faults.fault import BY_WIRING, Fault, group
+from headcheck.faults.fault import Fault, group
 
 MODELS = group(
     "Whole models",
@@ -10,7 +10,7 @@ MODELS = group(
         why="Attention by itself does not know about order. The model is left with only the weak hints that a "
         "causal mask gives, if it has one.",
         fix="Add the position vectors to the token vectors, and check that this sum is what the first block receives.",
-        confirmed=BY_WIRING,
+        confirmed="nothing is added to the tokens' embeddings",
     ),
     Fault(
         "position-on-batch-axis",
@@ -19,7 +19,7 @@ MODELS = group(
         "place in the batch.",
         fix="Tokens are (batch, length), so the length is `shape[1]`. The position vectors should have the shape "
         "(length, width) or (1, length, width).",
-        confirmed=BY_WIRING,
+        confirmed="what is added is the same for every token of a sample, and differs between samples",
     ),
     Fault(
         "position-index-not-slice",
@@ -28,14 +28,14 @@ MODELS = group(
         "runs off the table.",
         fix="`table[length]` is one row. You want the first `length` rows: `table[:length]`, or a look-up of "
         "`arange(length)`.",
-        confirmed=BY_WIRING,
+        confirmed="what is added is the same for every token of every sample",
     ),
     Fault(
         "layers-not-chained",
         headline="Every block reads the embeddings, not the output of the block before it.",
         why="However many layers you pay for, the model is one layer deep.",
         fix="The loop must feed its own result back in: `x = block(x)`, with the same name on both sides.",
-        confirmed=BY_WIRING,
+        confirmed="a trace of the run shows two blocks reading one input, and the first one's result unused",
     ),
     Fault(
         "layers-share-instance",
@@ -51,7 +51,7 @@ MODELS = group(
         why="Pre-norm blocks only ever add to the residual stream, so it grows with depth. The logits grow with "
         "it, and training is less stable.",
         fix="Apply one more norm after the last block. Post-norm blocks end in a norm already, and need none.",
-        confirmed=BY_WIRING,
+        confirmed="a trace of the run shows the head reading the last pre-norm block's output directly",
     ),
     Fault(
         "weight-tying-broken",
@@ -69,7 +69,7 @@ MODELS = group(
         "steps unlearning that.",
         fix="Start with small output weights, such as a standard deviation of 0.02. `nn.Embedding` starts at 1, "
         "which is far too large for a tied head.",
-        confirmed="the loss of a freshly built model was measured on random tokens",
+        confirmed="on random tokens, a new model's loss is more than 2 above the log of the vocabulary size",
         severity="warning",
     ),
 )
@@ -97,7 +97,7 @@ USING = group(
         headline="Generation does not keep the latest tokens once the text is longer than the context.",
         why="Short samples look fine. Longer ones crash, or keep continuing the same old prefix.",
         fix="Give the model the end of the text, `tokens[:, -context:]`, and append the new token to the whole text.",
-        confirmed="beyond the context length, generation stops agreeing with your model's logits for the latest tokens",
+        confirmed="beyond the context length, generation stops with an error or goes on from the oldest tokens",
     ),
     Fault(
         "generate-wrong-position",

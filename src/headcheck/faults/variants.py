@@ -26,6 +26,7 @@ VARIANTS = group(
         "its input.",
         fix="The decoder asks and the encoder answers: queries come from the target, and both keys and values "
         "from the encoder's output. Check the order of the arguments at the call.",
+        confirmed="its queries, keys and values were each traced back to the sequence that they come from",
     ),
     Fault(
         "cross-attn-wrong-mask",
@@ -41,7 +42,7 @@ VARIANTS = group(
         why="A source and its target rarely have the same length, and during generation the target grows at every "
         "step.",
         fix="Keep two lengths. Reshape q with its own, and k and v with theirs. The scores are (queries, keys).",
-        confirmed="it is right at equal lengths and goes wrong at unequal ones",
+        confirmed="it runs at equal lengths, and stops with an error at unequal ones",
     ),
     Fault(
         "online-rescale-wrong",
@@ -50,7 +51,7 @@ VARIANTS = group(
         "tile cannot show it.",
         fix="All that you have gathered so far is relative to the old maximum. Multiply both the sum and the "
         "output by `exp(old_max - new_max)` before adding the new tile.",
-        confirmed="it is right with one tile and wrong with several whole tiles",
+        confirmed="the tiled formula without that rescaling reproduces your output",
     ),
     Fault(
         "online-ragged-tail",
@@ -59,7 +60,7 @@ VARIANTS = group(
         "that you tried.",
         fix="Step with `range(0, length, tile)`, and take each tile's size from the slice itself, since the last "
         "may be shorter.",
-        confirmed="it is right when the tiles fit exactly and wrong when the last is partial",
+        confirmed="the tiled formula reproduces your output when the tiles fit exactly, and not otherwise",
     ),
 )
 
