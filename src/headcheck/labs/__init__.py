@@ -1,8 +1,10 @@
 """Experiments on a learner's own transformer.
 
-building, workshop      a subject at a chosen size, with its switches set; the reference, where the code cannot serve
+building                a subject at a chosen size, with its own switches set
 steering, training      attention with weights set by hand; two tasks to train on. properties/ uses these too
-sentence, scale, depth, lookup, order       one experiment each
+specimens               a component with a feature switched off
+workshop                whose code serves an experiment: the learner's, or else the reference
+sentence, scale, depth, lookup, order       one experiment each, with `measure`, `describe` and `draw`
 presets, inspection     shapes and parameter counts at published sizes
 gpt2/                   real weights
 showing                 tables, progress and plots

@@ -58,13 +58,11 @@ def build(
 
     `exactly` are the sizes that must be the case's, and `values` are further sizes, by role.
     """
+    require_sizes(subject, case, exactly)
     fitted = subject.fit(case)
-    for size in exactly:
-        if getattr(fitted, size) != getattr(case, size):
-            raise Lacks(f"has a fixed {SIZES[size]}")
-    values = {"dropout": 0.0, "kv_heads": fitted.heads, "hidden": 4 * fitted.width, "window": 2**12} | values
+    usual = {"dropout": 0.0, "kv_heads": fitted.heads, "hidden": 4 * fitted.width, "ratio": 4, "window": 2**12}
     old = subject.recipe
-    recipe = replace(old, values=values, flips=flips or {}, most=sys.maxsize, device=device, _builds={})
+    recipe = replace(old, values=usual | values, flips=flips or {}, most=sys.maxsize, device=device, _builds={})
     if subject.weightless and not subject.definition.is_class and not subject.signature.having("parent"):
         alone = replace(recipe, definition=subject.definition, factory=None)  # no need to build the model round it
         subject, recipe = replace(subject, root=None), alone
@@ -79,6 +77,13 @@ def _copied(subject: Subject, recipe: Recipe) -> Subject:
     vocabulary = min(subject.limits.vocabulary, recipe.values.get("vocabulary", sys.maxsize))
     limits = replace(subject.limits, vocabulary=vocabulary)
     return replace(subject, recipe=recipe, root=root, limits=limits, instances={}, units={})
+
+
+def require_sizes(subject: Subject, case: Case, sizes: Collection[str] = tuple(SIZES)) -> None:
+    fitted = subject.fit(case)
+    for size in sizes:
+        if getattr(fitted, size) != getattr(case, size):
+            raise Lacks(f"has a fixed {SIZES[size]}")
 
 
 def require_mask(subject: Subject, causal: bool) -> None:

@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from ..binding import Case, Subject, Unit
 from ..binding.peeking import attention_weights
-from ..oracle import Linear
-from .building import Lacks, batches, build, switched_off
+from ..oracle import AttentionLayer, Linear
+from .building import Lacks, batches, build
 
 
-def query_and_key(unit: Unit) -> tuple[Linear, Linear]:
-    layer = unit.network.attentions[0]
+def query_and_key(layer: AttentionLayer) -> tuple[Linear, Linear]:
     first, second = layer.projections[:2]
     return (second, first) if layer.style.swapped else (first, second)
 
@@ -21,15 +22,14 @@ def query_and_key(unit: Unit) -> tuple[Linear, Linear]:
 def head_size(unit: Unit) -> int:
     if unit.subject.weightless:
         return unit.instance.widths["x"] // unit.heads
-    return len(query_and_key(unit)[0].index) // unit.attentions[0].heads
+    return len(query_and_key(unit.network.attentions[0])[0].index) // unit.attentions[0].heads
 
 
-def head_of(subject: Subject, size: int, length: int, causal: bool, scaled: bool) -> Unit:
+def head_of(subject: Subject, size: int, length: int, causal: bool, flips: dict[str, bool]) -> Unit:
     """With two heads where it can have them: with one, the width and the head size are the same number."""
-    flips = {} if scaled else switched_off(subject, "scaling")
     for heads in (2, 1):
         case = Case(length=length, keys=length, heads=heads, head_size=size, causal=causal)
-        unit = build(subject, case, ("head_size", "length"), flips, "random")
+        unit = build(subject, case, ("head_size", "length"), flips, "random", hidden=size)
         if head_size(unit) == size:
             return unit
     raise Lacks(f"cannot be built with a head size of {size}")
@@ -40,23 +40,36 @@ def looks(unit: Unit, *streams: Tensor) -> Tensor:  # -> (batch, queries, keys)
     return torch.cat([attention_weights(unit, inputs)[:, 0] for inputs in batches(unit, *streams)]).detach()
 
 
-def steered(
+def steer(
     unit: Unit,
-    x: Tensor,  # (batch, length, features)
     asks: Tensor,  # (head size, features): it makes a token's query
     offers: Tensor,  # the same, for its key
-) -> Tensor:  # (batch, queries, keys)
-    """The weights of a head whose projections are these two matrices. It overwrites the unit's own."""
-    width = unit.instance.widths["x"]
+) -> Callable[[Tensor], Tensor]:  # tokens (batch, length, features) -> weights (batch, queries, keys)
+    """Make a head whose projections are these two matrices. They overwrite the unit's own."""
+    widths = unit.instance.widths
+
+    def bare(x: Tensor) -> Tensor:
+        q, k = (_widened(x @ matrix.T, widths["x"]) for matrix in (asks, offers))
+        return looks(unit, q, k, x.new_zeros(*x.shape[:2], widths["values"]))
+
     if unit.subject.weightless:
-        q, k = (_widened(x @ matrix.T, width) for matrix in (asks, offers))
-        return looks(unit, q, k, torch.zeros(*x.shape[:2], unit.instance.widths["values"], dtype=x.dtype))
-    query, key = query_and_key(unit)
+        return bare
+    layer = unit.network.attentions[0]
+    query, key = query_and_key(layer)
     if query.shares_with(key):
         raise Lacks("makes its queries and keys with one projection")
+    if unit.network.sublayers[0].pre:
+        raise Lacks("normalises its input first")
     for linear, matrix in ((query, asks), (key, offers)):
-        linear.write(_widened(matrix, width).repeat(unit.attentions[0].heads, 1), 0.0)
-    return looks(unit, _widened(x, width))
+        overwrite(linear, _widened(matrix, widths["x"]).repeat(layer.heads, 1), 0.0)
+    return lambda x: looks(unit, _widened(x, widths["x"]))
+
+
+def overwrite(linear: Linear, matrix: Tensor, bias: Tensor | float) -> None:
+    """Where two layers in a row make one projection, the first is set to pass its input on."""
+    if linear.first is not None:
+        linear.first.write(torch.eye(*linear.first.index.shape), 0.0)
+    linear.write(matrix, bias)
 
 
 def _widened(numbers: Tensor, width: int) -> Tensor:

@@ -120,9 +120,9 @@ def train(task: Task, steps: Iterable[int], seed: int = 0, done: Callable[[int],
 
 
 @torch.no_grad()
-def accuracy(task: Task) -> float:
+def accuracy(task: Task, rows: int = TEST_ROWS) -> float:
     """On rows that it has not seen."""
-    tokens, answers = task.draw(TEST_ROWS)
+    tokens, answers = task.draw(rows)
     return float((task.answer(tokens).argmax(-1) == answers).double().mean())
 
 
