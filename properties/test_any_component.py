@@ -42,6 +42,7 @@ def test_runs(subject: Subject, case: Case) -> None:
     require(output.shape[:2] == inputs.x.shape[:2] and output.ndim > 2, f"Yours has the shape {tuple(output.shape)}.")
     assert_finite(output)
     if case == subject.fit(subject.probe):
+        require(output.any(), "It returns zeros.")
         require(not torch.equal(output, inputs.x.double()), "It returns its input unchanged.")
         torch.manual_seed(0)
         before = unit.afresh(inputs)
@@ -66,7 +67,11 @@ def test_shape_and_dtype_are_kept(subject: Subject, case: Case) -> None:
 
 
 @invariant(
-    of=EVERY_KIND, when=lambda s: s.is_batched and reads_its_input(s), cases=cases(min_batch=2), fault="samples-mixed"
+    of=EVERY_KIND,
+    when=lambda s: s.is_batched and reads_its_input(s),
+    cases=cases(min_batch=2),
+    fault="samples-mixed",
+    outside=True,
 )
 def test_samples_are_independent(subject: Subject, case: Case) -> None:
     """A sample's output does not depend on the other samples in its batch.
@@ -81,7 +86,7 @@ def test_samples_are_independent(subject: Subject, case: Case) -> None:
     assert_matters(unit, changed, "A sample's own input")
 
 
-@invariant(of=EVERY_KIND, fault="input-mutated")
+@invariant(of=EVERY_KIND, fault="input-mutated", outside=True)
 def test_input_is_left_unchanged(subject: Subject, case: Case) -> None:
     """The caller's tensors are the same after the call as before it.
 
@@ -92,18 +97,18 @@ def test_input_is_left_unchanged(subject: Subject, case: Case) -> None:
         assert_same(after, before, "before the call")
 
 
-@invariant(of=EVERY_KIND)
+@invariant(of=EVERY_KIND, outside=True)
 def test_eval_mode_is_repeatable(subject: Subject, case: Case) -> None:
     """In eval mode two calls give the same output, also when it is built with dropout.
 
     Dropout is for training. Left on, it makes every evaluation noisy and worse.
     """
-    unit = subject.untouched(case)
+    unit = subject.build(case) if subject.signature.numpy else subject.untouched(case)  # NumPy has no eval mode
     inputs = unit.input()
     assert_same(unit.afresh(inputs), unit(inputs), "on the first call", slack=1e-3)
 
 
-@invariant(of=MODULES, when=is_torch_module)
+@invariant(of=MODULES, when=is_torch_module, outside=True)
 def test_weights_are_registered(subject: Subject, case: Case) -> None:
     """Every weight is listed by `parameters()`.
 
@@ -143,12 +148,13 @@ def test_state_dict_round_trip(subject: Subject, case: Case) -> None:
     """
     unit = subject.build(case)
     module, inputs = unit.instance.owner, unit.input()
-    before, saved = unit(inputs), {name: tensor.clone() for name, tensor in module.state_dict().items()}
+    before = unit(inputs)
+    saved = {name: held.clone() for name, held in module.state_dict().items() if not nn.parameter.is_lazy(held)}
     with unit.changed_weights():
         for weight in unit.instance.weights:
             weight.tensor.detach().neg_()
         with unit.running():
-            module.load_state_dict(saved)
+            module.load_state_dict(saved, strict=False)
         assert_same(unit.afresh(inputs), before, "before saving")
 
 

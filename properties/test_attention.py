@@ -10,6 +10,7 @@ from headcheck.suite import (
     Case,
     NotApplicable,
     Subject,
+    Unbound,
     Unit,
     assert_finite,
     assert_matches,
@@ -150,10 +151,12 @@ def test_uneven_heads_are_refused_or_right(subject: Subject, case: Case) -> None
     """A width that the heads do not divide is refused, or computed rightly at the inner width."""
     try:
         unit = Unit(subject, case, extra_width=1)
-        output = unit(unit.input())
+        output, expected = unit(unit.input()), unit.expected(unit.input())
     except (Crash, Blocked):
         return
-    assert_same(output, unit.expected(unit.input()), "PyTorch's")
+    except Unbound:
+        raise NotApplicable("its heads then differ in size") from None
+    assert_same(output, expected, "PyTorch's")
 
 
 @invariant(of="attention", when=lambda subject: subject.signature.having("tile"), cases=cases(min_length=3))

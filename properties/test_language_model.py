@@ -57,7 +57,12 @@ def test_generation_follows_its_logits(subject: Subject, case: Case) -> None:
     require(yours.equal(expected), f"Yours {yours.tolist()}, expected {expected.tolist()}.")
 
 
-@invariant(of="gpt", when=generates, cases=cases(masked=False, causal=True), needs="eval_mode_is_repeatable")
+@invariant(
+    of="gpt",
+    when=generates,
+    cases=cases(masked=False, causal=True),
+    needs=["eval_mode_is_repeatable", "every_length_works"],
+)
 def test_generation_keeps_the_latest_context(subject: Subject, case: Case) -> None:
     """Once the context is full, generation goes on from the latest tokens."""
     context = subject.limits.longest or (case.context if subject.varies("context") else 0)

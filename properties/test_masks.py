@@ -30,7 +30,7 @@ def is_causal(subject: Subject) -> bool:
     return subject.causal != "never"
 
 
-@invariant(of=MAY_BE_CAUSAL, when=is_causal, cases=CAUSAL)
+@invariant(of=MAY_BE_CAUSAL, when=is_causal, cases=CAUSAL, outside=True)
 def test_future_tokens_do_not_leak(subject: Subject, case: Case) -> None:
     """Changing later tokens changes no earlier output, and changing an earlier one does change the later ones.
 

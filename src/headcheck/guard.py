@@ -28,6 +28,8 @@ _DEBUGGERS = ("bdb", "pdb", "cmd", "ipdb", "pydevd", "_pydevd_bundle")
 class Timeout(BaseException):
     """Raised inside code that has run too long, so that the traceback shows the line it had reached."""
 
+    spent = 0.0  # seconds, in the one call of the learner's code that it broke into
+
 
 def _set_default_device(device: torch.device) -> None:
     torch.set_default_device(None if device.type == "cpu" else device)  # None also removes torch's slow device hook
@@ -60,7 +62,8 @@ def guarded(seconds: float) -> Iterator[list[str]]:
     """Run the body quietly, for at most `seconds`. On exit the list names each torch setter that was undone."""
     undone: list[str] = []
     with _restored(undone), _quiet():
-        watch = _Watch(threading.get_ident(), seconds, time.monotonic() + seconds)
+        imports = sum(map(_is_import, _stack(sys._getframe())))
+        watch = _Watch(threading.get_ident(), seconds, time.monotonic() + seconds, imports)
         _start_watchdog()
         try:
             _watches.add(watch)
@@ -134,6 +137,7 @@ class _Watch:
     thread: int
     seconds: float
     deadline: float
+    imports: int  # that were under way when it began
 
 
 _watches: set[_Watch] = set()
@@ -158,7 +162,8 @@ def _look_at(watch: _Watch) -> None:
     now, frame = time.monotonic(), sys._current_frames().get(watch.thread)
     if frame is None or frame.f_code.co_filename in (__file__, contextlib.__file__):
         return  # never interrupt the guard's own tidying up
-    if any(map(_is_debugger, _stack(frame))):
+    stack = list(_stack(frame))
+    if any(map(_is_debugger, stack)) or sum(map(_is_import, stack)) > watch.imports:
         watch.deadline = now + watch.seconds
     elif now > watch.deadline and watch in _watches:
         watch.deadline = now + _GRACE
@@ -169,6 +174,11 @@ def _stack(frame: FrameType | None) -> Iterator[FrameType]:
     while frame is not None:
         yield frame
         frame = frame.f_back
+
+
+def _is_import(frame: FrameType) -> bool:
+    """The learner's own files are never imported, so this is a package, and its time is not theirs."""
+    return frame.f_code.co_name == "_find_and_load" and "importlib" in frame.f_code.co_filename
 
 
 def _is_debugger(frame: FrameType) -> bool:

@@ -62,6 +62,7 @@ def check(*things: object, strict: bool = False) -> Results:
         torch.set_default_dtype(torch.float32)
         torch.set_default_device(None)
         torch.set_grad_enabled(True)
+        torch.set_num_threads(1)  # the tensors are tiny, and on a busy machine more threads are far slower
         results = Results([_examine(_program(file, shell), names, strict) for file, names in wanted.items()])
     if shell is None:
         encoding = getattr(sys.stdout, "encoding", None) or "utf-8"

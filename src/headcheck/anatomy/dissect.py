@@ -4,25 +4,22 @@ from __future__ import annotations
 
 from ..tracing import Op, Trace, Value, ancestors
 from .attention import find_attentions, find_sites, walk_back
+from .norms import find_norms
 from .ops import (
-    CONTRACTIONS,
-    EXPONENTIALS,
     LAYOUT,
-    LIBRARY_NORMS,
-    STATISTICS,
     before_layout,
     is_bias,
     is_lookup,
     is_projection,
 )
-from .parts import Anatomy, Attention, Embedding, FeedForward, Norm, Projection
+from .parts import Anatomy, Attention, Embedding, FeedForward, Projection
 
 
 def dissect(trace: Trace, output: Value) -> Anatomy:
     empty = {value for op in trace.ops for value in op.outputs if not value.size}
     ops = [op for op in ancestors([output], stop=empty) if op.outputs[0].live]
     sites = find_sites(ops)
-    norms = _norms(trace, ops, {op for site in sites for op in site.between})
+    norms = find_norms(trace, ops, {op for site in sites for op in site.between})
     embeddings = [Embedding(op.live_inputs[0], op.outputs[0], [op]) for op in ops if is_lookup(op)]
     in_norms = {op for norm in norms for op in norm.ops}
     stop = {part.output for part in (*norms, *embeddings)}
@@ -35,27 +32,8 @@ def dissect(trace: Trace, output: Value) -> Anatomy:
     lone = {op: _projection(op, readers, stop) for op in ops if is_projection(op) and op not in taken}
     for attention in attentions:
         _adopt_feeders(attention, lone, readers)
-    feed_forwards = _feed_forwards(lone, ops, taken, stop)
+    feed_forwards = _feed_forwards(lone, ops, taken, stop, readers)
     return Anatomy(trace, output, ops, norms, attentions, feed_forwards, embeddings, list(lone.values()))
-
-
-def _norms(trace: Trace, ops: list[Op], in_scores: set[Op]) -> list[Norm]:
-    """PyTorch's norms, and the learner's calls that rescale one input by a statistic of it."""
-    norms = [Norm(op.live_inputs[0], op.outputs[0], [op]) for op in ops if op.name in LIBRARY_NORMS]
-    statistics = [op for op in ops if op.name in STATISTICS and op not in in_scores]
-    covered = 0
-    for call in trace.calls:  # outermost first
-        if call.start < covered or not call.results or not any(map(call.holds, statistics)):
-            continue
-        sources = {value for value in call.values.values() if value.live}
-        inside = [op for op in ops if call.holds(op)]
-        others = CONTRACTIONS | EXPONENTIALS | LIBRARY_NORMS | {"sdpa"}
-        if len(sources) == 1 and not any(op.name in others or is_lookup(op) for op in inside):
-            source, result = sources.pop(), call.results[0]
-            if result.size == source.size:
-                norms.append(Norm(source, result, inside, call))
-                covered = call.stop
-    return sorted(norms, key=lambda norm: norm.ops[0].index)
 
 
 def _projection(op: Op, readers: dict[Value, list[Op]], stop: set[Value]) -> Projection:
@@ -92,13 +70,18 @@ def _adopt_feeders(attention: Attention, lone: dict[Op, Projection], readers: di
             attention.source, attention.ops = attention.sources["query"], [*feeder.ops, *attention.ops]
 
 
-def _feed_forwards(lone: dict[Op, Projection], ops: list[Op], taken: set[Op], stop: set[Value]) -> list[FeedForward]:
+def _feed_forwards(
+    lone: dict[Op, Projection], ops: list[Op], taken: set[Op], stop: set[Value], readers: dict[Value, list[Op]]
+) -> list[FeedForward]:
     """Pair each projection with those that alone feed it, and take the pairs out of `lone`."""
     found = []
     for op in list(lone):
         feeders, steps, unprojected = walk_back(op.live_inputs[0], stop)
         if unprojected or not feeders or not all(feeder in lone for feeder in feeders):
             continue
+        hidden = [value for step in (*feeders, *steps) for value in step.outputs]
+        if any(is_projection(reader) and reader is not op for value in hidden for reader in readers.get(value, [])):
+            continue  # the network goes on from here in more than one way
         ups, down = [lone.pop(feeder) for feeder in feeders], lone.pop(op)
         down.source = op.live_inputs[0]
         inside, tail = {down.output}, list(down.ops)

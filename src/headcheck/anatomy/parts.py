@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from ..tracing import Call, Op, Trace, Value, ancestors
+from ..tracing import Op, Trace, Value, ancestors
 
 
 @dataclass(eq=False)
@@ -20,7 +20,7 @@ class Part:
 
 @dataclass(eq=False)
 class Norm(Part):
-    call: Call | None = None  # None for PyTorch's own
+    library: bool = False  # PyTorch's own
 
 
 @dataclass(eq=False)

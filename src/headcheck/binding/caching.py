@@ -12,11 +12,13 @@ from torch import Tensor
 
 from ..oracle import agree
 from . import names
-from .calling import output_array, to_ours
+from .calling import to_ours
 from .errors import Crash, Hollow, Unbound
 from .inputs import Inputs
 from .subject import Subject
+from .supply import parameters
 from .unit import Unit
+from .weights import walk
 
 
 def _own_cache(unit: Unit) -> Any:
@@ -54,7 +56,7 @@ def in_pieces(unit: Unit, inputs: Inputs, cuts: Sequence[int]) -> Tensor:
         for start, stop in pairwise([0, *cuts]):
             piece = piece_of(unit, inputs, start, stop, cache)
             result, _ = unit.run(piece)
-            outputs.append(to_ours(unit, output_array(result), piece))
+            outputs.append(to_ours(unit, unit.output_in(result), piece))
             cache = next_cache(result, cache)
     if any(output.ndim != outputs[0].ndim for output in outputs):
         raise Hollow("With a cache, its output has another shape.")
@@ -74,8 +76,15 @@ def next_cache(result: Any, cache: Any) -> Any:
     """The one that was returned, or else the one that was passed in and filled."""
     fields = result if isinstance(result, dict) else getattr(result, "__dict__", {})
     named = [value for name, value in fields.items() if names.role_in(names.ARGUMENTS, name) == "cache"]
-    extras = named or (list(result[1:]) if isinstance(result, (tuple, list)) else [])
-    return next((extra for extra in reversed(extras) if extra is not None and getattr(extra, "ndim", None) != 0), cache)
+    extras = [
+        extra for extra in named or (result[1:] if isinstance(result, (tuple, list)) else []) if not _is_scalar(extra)
+    ]
+    holders = [extra for extra in extras if not hasattr(extra, "ndim")]  # a bare tensor may be attention weights
+    return [cache, *extras, *holders][-1]
+
+
+def _is_scalar(value: Any) -> bool:
+    return value is None or isinstance(value, (int, float)) or getattr(value, "ndim", None) == 0
 
 
 @contextmanager
@@ -98,7 +107,7 @@ def find_cache(subject: Subject) -> None:
     signature = subject.signature
     if not signature.having("cache", "use_cache", "offset", "positions") or subject.causal == "never" or subject.tapped:
         return
-    crashed = None
+    crashes: dict[str, Crash] = {}
     for subject.cache in STARTS if signature.having("cache") else ["none"]:
         try:
             unit = subject.try_out(subject.probe.but(causal=True))
@@ -107,10 +116,29 @@ def find_cache(subject: Subject) -> None:
             if not agree(after, before, 1e-9):
                 return
         except Crash as crash:
-            crashed = crashed or crash
+            crashes[subject.cache] = crash
         except (Hollow, Unbound, IndexError):
             continue
-    subject.cache = ""
-    if signature.having("cache", "use_cache"):
-        reason = f" Its best guess ended in {crashed}." if crashed else ""
+    subject.cache = next((start for start in crashes if _is_surely_its_way(subject, start)), "")
+    if not subject.cache and signature.having("cache", "use_cache"):
+        reason = f" Its best guess ended in {next(iter(crashes.values()))}." if crashes else ""
         subject.cache_problem = f"headcheck found no way to use its cache.{reason}"
+
+
+def _is_surely_its_way(subject: Subject, start: str) -> bool:
+    """It fills the cache from this start, and takes no argument that is unknown. A later crash is then its own."""
+    unit = subject.try_out(subject.probe.but(causal=True))
+    if parameters(unit.instance.function).keys() - subject.signature.roles.keys() or subject.signature.having("mask"):
+        return False
+    try:
+        with _emptied(unit):
+            cache = STARTS[start](unit)
+            empty = _tensors_in(cache)
+            filled = next_cache(unit.run(piece_of(unit, unit.input(), 0, 3, cache))[0], cache)
+    except (Crash, Unbound):
+        return False
+    return _tensors_in(filled) > empty
+
+
+def _tensors_in(cache: Any) -> int:
+    return sum(hasattr(member, "ndim") for _, member, _ in walk(cache))

@@ -11,7 +11,7 @@ from torch import Tensor
 from ..tracing import Array, Traced, tensor
 from .errors import Hollow
 from .inputs import Inputs
-from .signature import LAYOUTS, main_result
+from .signature import LAYOUTS, results_in
 
 if TYPE_CHECKING:
     from .unit import Unit
@@ -37,7 +37,7 @@ def arguments(unit: Unit, inputs: Inputs) -> tuple[dict[str, Any], dict[str, Arr
     if signature.layout == "one query, flat":
         streams["x"] = streams["x"][:, 0]
     keys = streams.get("memory", streams["x"])
-    by_role = {"x": streams["x"], "key": keys, "value": streams.get("values", keys), "axis": -1}
+    by_role = {"x": streams["x"], "key": keys, "value": streams.get("values", keys), "axis": -1, "training": False}
     if "memory" in streams or signature.required.intersection(signature.having("memory")):
         by_role["memory"] = keys
     if unit.subject.causal:
@@ -78,11 +78,11 @@ def _option(unit: Unit, inputs: Inputs, role: str) -> Any:
     )
 
 
-def output_array(result: Any) -> Array:
-    array = main_result(result)
-    if array is None:
+def output_array(result: Any, index: int = 0) -> Array:
+    arrays = results_in(result)
+    if not arrays:
         raise Hollow("It returns None." if result is None else f"It returns {type(result).__name__}, not a tensor.")
-    return array
+    return arrays[min(index, len(arrays) - 1)]
 
 
 def to_ours(unit: Unit, array: Array, inputs: Inputs) -> Tensor:

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from ..anatomy import Anatomy, Wiring
-from ..anatomy.ops import CONTRACTIONS, LIBRARY_NORMS, STATISTICS, is_projection
+from ..anatomy import Anatomy
+from ..anatomy.ops import CONTRACTIONS, is_projection
 from ..oracle import agree
-from ..tracing import tensor
 from . import names
 from .case import CONTEXTS, PROBE, VOCABULARY
 from .errors import Crash, Hollow, Unbound
 from .guessing import mentions
-from .observing import hides_keys, masks_in
+from .observing import hides_keys
 from .outline import methods, words
 from .reading import heads_at
 from .subject import Subject
@@ -80,7 +79,7 @@ def _attention_kind(unit: Unit, anatomy: Anatomy) -> str:
 
 def _predicts_next_token(subject: Subject, anatomy: Anatomy) -> bool:
     if any(map(hides_keys, anatomy.attentions)):
-        return True
+        return not names.matches(".*bert.*", subject.definition.name)
     if subject.varies("causal"):  # its own default is not causal
         return names.matches(".*gpt.*", subject.definition.name)
     scores_tokens = anatomy.output.data.shape[-1] == VOCABULARY
@@ -131,25 +130,6 @@ def _why_not(unit: Unit, anatomy: Anatomy, meant: str) -> Exception:
     if anatomy.attentions:
         return NoComponent("it has attention but no feed-forward, so it is no block and no model")
     return NoComponent("no part of a transformer")
-
-
-def refuse_unknown_designs(anatomy: Anatomy, wiring: Wiring) -> None:
-    """What is left out here has no formula in the oracle. A mismatch would say nothing about it being wrong."""
-    for part in anatomy.attentions:
-        scoring = [op for site in part.sites for op in (site.scores, *site.between)]
-        biased = any(
-            len(tensor(table.data).unique()) > 3 for table in masks_in(part) if "float" in str(table.data.dtype)
-        )
-        if biased or any(op.name == "tanh" or any(value.learned for value in op.inputs) for op in scoring):
-            raise Unbound("Its scores get a bias, a cap or a learned scale, and headcheck has no formula for that.")
-        if any(op.name in LIBRARY_NORMS | STATISTICS for role in part.sources for op in part.paths[role]):
-            raise Unbound("It normalises its queries or keys, and headcheck has no formula for that.")
-    odd = wiring.lost_at
-    scaled_by_weight = odd is not None and odd.name == "mul" and any(v.learned and v.data.ndim < 2 for v in odd.inputs)
-    loose = {op for op in anatomy.ops if op.name in STATISTICS} - {op for part in anatomy.parts for op in part.ops}
-    strays = [part for part in anatomy.projections if part is not wiring.head]
-    if odd is not None and (scaled_by_weight or loose or strays or odd.name in ("cat", "conv1d")):
-        raise Unbound("It has a step between its attention, norms and feed-forward that headcheck has no formula for.")
 
 
 def settle_limits(subject: Subject, unit: Unit, anatomy: Anatomy | None) -> None:

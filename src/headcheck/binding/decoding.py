@@ -56,7 +56,9 @@ def _loss_call(unit: Unit, inputs: Inputs, targets: Tensor) -> Callable[[], Any]
 def own_loss(unit: Unit, inputs: Inputs, targets: Tensor) -> Tensor:
     call = _loss_call(unit, inputs, targets)
     with unit.running():
-        losses = [array for array in arrays_in(call()) if array.ndim == 0]
+        result = call()
+    numbers = [result] if isinstance(result, (int, float)) else []
+    losses = [*(array for array in arrays_in(result) if array.ndim == 0), *numbers]
     if not losses:
         raise NotApplicable("it returns no loss")
     return tensor(losses[0]).double()

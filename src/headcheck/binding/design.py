@@ -7,7 +7,7 @@ from itertools import product
 import torch
 
 from ..anatomy import Anatomy, Attention, FeedForward, wire
-from ..anatomy.ops import TRIANGLES, constants, is_projection
+from ..anatomy.ops import CONTRACTIONS, TRIANGLES, constants, is_projection
 from ..oracle import ACTIVATIONS, Style, agree, tolerance_for
 from ..oracle.fitting import best_fit
 from ..oracle.positions import ropes, sinusoids
@@ -16,13 +16,14 @@ from . import names
 from .additive import find_additive_mask
 from .caching import find_cache
 from .case import WINDOW
-from .classifying import kind_of, refuse_unknown_designs, settle_limits
+from .classifying import kind_of, settle_limits
 from .errors import Crash, Hollow, NewWeights, NotApplicable, Unbound
 from .guessing import mentions
 from .instance import switch_of
 from .mask_probing import find_masks, token_padding
 from .observing import hides_keys, observe
 from .outline import words
+from .outside import refuse_unknown_designs
 from .reading import role_of
 from .small_parts import misfit
 from .subject import ATTENTIONS, MODELS, Subject
@@ -145,6 +146,8 @@ def _own_causality(subject: Subject, part: Attention | None) -> str:
     built_with_switch = switch_of(unit.instance.owner) if subject.root else subject.varies("causal")
     if subject.signature.having("causal") or (built_with_switch and subject.kind != "encoder_decoder"):
         return "switch"
+    if subject.kind == "encoder" or is_named_cross(subject):
+        return "never"
     if part is None:
         inputs = unit.input()
         before, after = unit(inputs), unit(inputs.changed(-1))
@@ -156,6 +159,12 @@ def _own_causality(subject: Subject, part: Attention | None) -> str:
         inputs = unit.input()
         return "always" if agree(unit(inputs.changed(1))[:, 0], unit(inputs)[:, 0], subject.tolerance) else "never"
     return "always" if hides_keys(part) else "never"
+
+
+def is_named_cross(subject: Subject) -> bool:
+    """It attends to another sequence, none of which is the future."""
+    named = subject.kind in ATTENTIONS and names.matches("(?!.*(causal|self|masked)).*cross.*", subject.definition.name)
+    return named and bool(subject.signature.having("key", "memory"))
 
 
 def _hides(unit: Unit) -> bool:
@@ -176,7 +185,8 @@ def _meant_to_be_causal(subject: Subject, anatomy: Anatomy | None, asked: bool |
     if full:
         subject.causal, subject.causal_by_mask = "always" if must else "switch", True
         return
-    if subject.kind == "encoder" or (subject.signature.having("mask") and not must):
+    unread = len(subject.masks) < len(subject.signature.having("mask"))  # padding alone cannot make it causal
+    if subject.kind == "encoder" or is_named_cross(subject) or (unread and not must):
         return
     said = words(subject.definition.node)
     triangle = bool(said & TRIANGLES) or bool(anatomy and any(op.name in TRIANGLES for op in anatomy.trace.ops))
@@ -195,7 +205,8 @@ def _has_window(subject: Subject) -> bool:
 
 
 def _styles(subject: Subject, part: Attention | None, role: str) -> list[Style]:
-    turned = part is not None and any(op.name == "mul" and constants(op) for r in part.sources for op in part.paths[r])
+    steps = [op for role in part.sources for op in part.paths[role]] if part else []
+    turned = any(op.name in {"mul", *CONTRACTIONS} and constants(op) for op in steps)
     windows: list[int | None] = [None]
     if role != "cross" and _has_window(subject):
         windows = [WINDOW, WINDOW + 1, *([WINDOW // 2 + 1] if subject.causal != "always" else [])]

@@ -20,13 +20,14 @@ from .case import PROBE, Size
 from .classifying import NoComponent
 from .describing import describe
 from .design import learn_design
-from .errors import DEBUG, Blocked, Crash, Hollow, NotApplicable, Unbound
+from .errors import DEBUG, Blocked, Crash, Hollow, NotApplicable, Unbound, out_of_time
 from .free_weights import is_weight_name
-from .guessing import WRAPPERS, attends, guess_kind, has_waves, product_of
-from .outline import Outline, methods, word
+from .guessing import WRAPPERS, guess_kind, has_waves, only_drives, product_of, takes_images
+from .outline import Outline, word
+from .outside import judge_from_outside
 from .probing import find_calling, first_limits
 from .recipe import Recipe, exact_kernels
-from .signature import main_result
+from .signature import Signature, results_in
 from .subject import ATTENTIONS, Subject
 from .supply import parameters
 from .unit import Unit
@@ -147,14 +148,20 @@ class _Explorer:
                     _weigh(subject)
                 find_calling(subject, call)
                 subject.runs = True
-                learn_design(subject, meant, call, self.causal)
-                describe(subject)
+                try:
+                    learn_design(subject, meant, call, self.causal)
+                    describe(subject)
+                except Unbound as reason:
+                    if subject.stumble or not subject.kind:
+                        raise
+                    judge_from_outside(subject, reason)
             self.found.undone += undone
         except NoComponent as reason:
             self.settled[definition], subject.kind = str(reason), ""
         except Timeout as timeout:
-            subject.problem, subject.runs = Crash(timeout, self.outline.program.owns), False
-            self.seconds = min(self.seconds, 3.0)  # its parts will meet the same loop
+            subject.problem, subject.runs = out_of_time(timeout, self.seconds, self.outline.program.owns), False
+            if isinstance(subject.problem, Crash):
+                self.seconds = min(self.seconds, 3.0)  # its parts will meet the same loop
         except (Crash, Hollow, Unbound, Blocked, NotApplicable) as problem:
             subject.problem = Unbound(str(problem)) if isinstance(problem, NotApplicable) else problem
         except Exception as error:  # ours, not the learner's
@@ -164,36 +171,29 @@ class _Explorer:
         if isinstance(subject.problem, (Unbound, Hollow)) and subject.stumble is not None:
             subject.problem = subject.stumble
         if subject.problem is not None:
-            self._settle_problem(subject, meant, call)
+            self._settle_problem(subject, meant)
 
-    def _settle_problem(self, subject: Subject, meant: str, call: Call | None) -> None:
+    def _settle_problem(self, subject: Subject, meant: str) -> None:
         if not subject.runs or not subject.kind:
             subject.kind = (
                 "attention" if subject.weightless and meant in ATTENTIONS else meant or subject.kind or "block"
             )
-        optional = meant in ("rope", "positions") or (
-            meant == "feed_forward" and names.matches(".*mlp", subject.definition.name)
-        )
-        takes_images = (
-            meant in ("block", "gpt")
-            and names.matches(".*(vit|vision|patch).*", subject.definition.name)
-            and "Embedding" not in self.outline.vocabulary(subject.definition)
-        )
-        wraps = (
-            subject.definition.problem is not None
-            and not attends(subject.definition)
-            and isinstance(subject.problem, Unbound)
-        )
-        if (wraps and "forward" not in methods(subject.definition.node)) or (
-            wraps and names.matches(".*(predictor|lightning|lit|task|module)", subject.definition.name)
-        ):
-            self.settled[subject.definition] = "training code, built on another package"
-        elif call is None and (
-            takes_images or (optional and isinstance(subject.problem, Unbound) and subject.definition in self.executed)
-        ):
-            self.settled[subject.definition] = "no part of a transformer over tokens"
+        if reason := self._excuse(subject, meant):
+            self.settled[subject.definition] = reason
         elif isinstance(subject.problem, Unbound) and not subject.runs and subject.definition.problem is None:
             self.found.builders[subject] = builder_for(subject)
+
+    def _excuse(self, subject: Subject, meant: str) -> str:
+        """Why a definition that could not be bound is no loss, if it is none."""
+        definition, problem = subject.definition, subject.problem
+        endless = isinstance(getattr(problem, "error", None), Timeout)
+        if isinstance(problem, (Crash, Unbound)) and not (subject.runs or endless) and definition in self.executed:
+            return "checked as a part of the model that uses it"
+        if subject.root is not None:
+            return ""
+        if meant in ("block", "gpt") and takes_images(self.outline, definition):
+            return "no part of a transformer over tokens"
+        return "training code" if isinstance(problem, Unbound) and only_drives(definition) else ""
 
     def _explore_parts(self, root: Subject) -> None:
         try:
@@ -207,12 +207,13 @@ class _Explorer:
             _identity(build.namespace.get(d.key)): d for d in self.outline.definitions if build.namespace.get(d.key)
         }
         paths = {id(member): path for path, member, _ in walk(build.root)}
-        rotated = _between_projection_and_scores(trace)
+        rotated = _between_projection_and_scores(trace, root.signature)
         calls = [(call, definitions.get(call.code if call.owner is None else type(call.owner))) for call in trace.calls]
         for call, definition in calls:
             if definition is None or definition is root.definition:
                 continue
-            self.executed.add(definition)
+            if call.results:
+                self.executed.add(definition)
             for outer, user in calls:
                 if (
                     user in self.settled
@@ -273,8 +274,8 @@ def _identity(defined: object) -> object:
     return defined if isinstance(defined, type) else getattr(inspect.unwrap(defined), "__code__", None)  # type: ignore[arg-type]
 
 
-def _between_projection_and_scores(trace: Trace) -> set[Op]:
-    array = main_result(trace.result)
+def _between_projection_and_scores(trace: Trace, signature: Signature) -> set[Op]:
+    array = next(iter(results_in(trace.result)[signature.result :]), None)
     output = None if array is None else trace.value_of(array)
     attentions = dissect(trace, output).attentions if output is not None and output.live else []
     return {op for part in attentions for role in part.sources if part.projections[role] for op in part.paths[role]}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import time
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -36,6 +37,12 @@ class NewWeights(Hollow):
         self.spot = spot
 
 
+class Unscaled(Hollow):
+    def __init__(self, spot: Spot | None) -> None:
+        super().__init__("Nothing multiplies or divides its scores on their way to the softmax.")
+        self.spot = spot
+
+
 class Crash(Exception):
     """The learner's code raised `error`."""
 
@@ -55,10 +62,21 @@ class Crash(Exception):
 RUN_FAILURES = (Crash, Hollow, Unbound, Blocked, NotApplicable)
 
 
+def out_of_time(timeout: Timeout, seconds: float, owns: Callable[[str], bool]) -> Crash | Unbound:
+    """Only one long call is the learner's loop. Many short ones are headcheck's."""
+    if timeout.spent > seconds / 3:
+        return Crash(timeout, owns)
+    return Unbound(f"It could not be checked in {seconds:g} seconds. Close other programs, and try again.")
+
+
 @contextmanager
 def learner_code(owns: Callable[[str], bool]) -> Iterator[None]:
+    start = time.monotonic()
     try:
         yield
+    except Timeout as timeout:
+        timeout.spent = time.monotonic() - start
+        raise
     except (Unbound, Crash):
         raise
     except MissingImport as error:

@@ -13,6 +13,8 @@ LIBRARY_BLOCKS = {"TransformerEncoderLayer", "TransformerDecoderLayer"}
 PRODUCTS = {"matmul", "bmm", "einsum", "mm", "dot", "baddbmm"}
 SCORE_WORDS = ".*(query|queries|qkv|attn|attention).*|q|att|wq|qproj|toq"
 WRAPPERS = "(pre|post|add|addand)norm.*|.*(residual|sublayer|skip).*"
+DRIVERS = ".*(predictor|lightning|lit|task|module|wrapper)"
+DRIVER_METHODS = {"training_step", "validation_step"}
 SCRIPT_WORDS = {"backward", "load", "from_pretrained", "open", "load_state_dict", "parse_args", "step"}
 
 
@@ -40,10 +42,31 @@ def has_waves(outline: Outline, definition: Definition) -> bool:
     return {"sin", "cos"} <= said or "polar" in said
 
 
+def takes_images(outline: Outline, definition: Definition) -> bool:
+    return names.matches(".*(vit|vision|patch).*", definition.name) and "Embedding" not in outline.vocabulary(
+        definition
+    )
+
+
+def only_drives(definition: Definition) -> bool:
+    """Whether it trains, tests or samples from a model, and computes nothing itself."""
+    own = methods(definition.node).keys()
+    if not definition.is_class or attends(definition) or names.role_in(names.KINDS, definition.name):
+        return False
+    bases = set(map(word, getattr(definition.node, "bases", [])))
+    is_layer = own & {"forward", "__call__", "encode", "attend"} or (
+        bases - {"object", "ABC"} and definition.problem is None
+    )
+    return not is_layer or bool(own & DRIVER_METHODS or names.matches(DRIVERS, definition.name))
+
+
 def guess_kind(outline: Outline, definition: Definition, factory: Definition | None = None) -> str | None:
     if not definition.is_class:
         return _function_kind(outline, definition)
     if names.matches(f"{names.CONFIGS}|{WRAPPERS}|.*(cache|dataset|tokenizer|trainer)", definition.name):
+        return None
+    bases = set(map(word, getattr(definition.node, "bases", [])))
+    if "TestCase" in bases or definition.name.startswith("Test") or (not bases and only_drives(definition)):
         return None
     named = names.role_in(names.KINDS, definition.name)
     if looks_additive(definition) and names.matches(".*(attention|attn|bahdanau).*", definition.name):
@@ -56,7 +79,8 @@ def guess_kind(outline: Outline, definition: Definition, factory: Definition | N
     holds_attention = any(map(attends, (definition, *parts))) or bool(inner & {"attention", "head", "multi_head"})
     library = bool(outline.vocabulary(definition) & LIBRARY_BLOCKS) or _uses_library_model(definition)
     holds_blocks = library or holds_attention or "block" in inner
-    embeds = "Embedding" in outline.vocabulary(maker) or mentions(maker, "vocabulary")
+    layers = [maker, *(part for part in parts if "forward" in methods(part.node))]
+    embeds = "Embedding" in outline.vocabulary(maker) or any(mentions(layer, "vocabulary") for layer in layers)
     if named == "gpt" or (
         holds_blocks and embeds and named not in ("attention", "head", "multi_head", "block", "rope")
     ):
@@ -87,7 +111,8 @@ def _function_kind(outline: Outline, definition: Definition) -> str | None:
     assert isinstance(definition.node, ast.FunctionDef | ast.AsyncFunctionDef)
     arguments = [argument.arg for argument in definition.node.args.args]
     named = names.role_in(names.KINDS, definition.name)
-    if not arguments or words(definition.node) & SCRIPT_WORDS or product_of(outline, definition):
+    derivative = names.matches(".*(backward|backprop|grad|gradient|derivative).*", definition.name)
+    if not arguments or derivative or words(definition.node) & SCRIPT_WORDS or product_of(outline, definition):
         return None
     if named in ("softmax", "rope", "positions", "norm"):
         return named

@@ -8,7 +8,7 @@ from .case import Size
 from .errors import Crash, Unbound
 from .recipe import Recipe
 from .supply import NOTHING
-from .weights import walk
+from .weights import modules_in, walk
 
 MOST_UNKNOWNS = 8
 Shapes = dict[str, tuple[int, ...]]
@@ -69,10 +69,10 @@ def _shapes(recipe: Recipe, size: Size) -> Shapes | None:
         root = recipe.make(size).root
     except (Crash, Unbound):
         return None
-    shapes = {}
+    shapes, tables = {}, {id(module.weight) for module in modules_in(root) if isinstance(module, nn.Embedding)}
     for path, member, holder in walk(root):
         if hasattr(member, "ndim") and not nn.parameter.is_lazy(member):
             fixed = isinstance(holder, nn.Module) and not isinstance(member, nn.Parameter)
-            kind = "table" if isinstance(holder, nn.Embedding) else "buffer" if fixed else "weight"
+            kind = "table" if id(member) in tables else "buffer" if fixed else "weight"
             shapes[f"{kind} {path}"] = tuple(member.shape)
     return shapes

@@ -14,12 +14,13 @@ from ..oracle.additive import AdditiveLayer
 from ..tracing import Call, Trace
 from . import names
 from .case import Case, Size
+from .entries import entry
 from .errors import Blocked
 from .free_weights import FreeWeights
 from .recipe import Build
-from .signature import STREAMS, WITH_HEADS, entry
+from .signature import STREAMS, WITH_HEADS
 from .supply import parameters
-from .weights import Weight, follow, make_traceable, modules_in, randomise, weights_of
+from .weights import Weight, follow, leave_training_mode, make_traceable, randomise, weights_of
 
 if TYPE_CHECKING:
     from .subject import Subject
@@ -65,12 +66,11 @@ def make_instance(
     build = subject.recipe.build(size)
     call = context() if subject.root else None
     owner, rebuilt = _owner(subject, build, causal)
-    for module in modules_in(owner) if call is None or rebuilt else []:
-        module.training = False
-    instance = Instance(build, owner, entry(owner, subject.signature.method), _widths(subject, case, owner, call))
+    if call is None or rebuilt:
+        leave_training_mode(owner)
+    instance = Instance(build, owner, entry(owner, subject.signature.method), _widths(subject, case, size, owner, call))
     if call is None:
         instance.given = _free_arguments(subject, build)
-        _prepare_caches(subject, build)
     else:
         instance.given = {name: call.arguments[name] for name in subject.signature.having("parent")}
     held = [*weights_of(owner), *weights_of(instance.given)]
@@ -107,7 +107,7 @@ def _owner(subject: Subject, build: Build, causal: bool | None) -> tuple[Any, bo
     return owner, True
 
 
-def _widths(subject: Subject, case: Case, owner: Any, call: Call | None) -> dict[str, int]:
+def _widths(subject: Subject, case: Case, size: Size, owner: Any, call: Call | None) -> dict[str, int]:
     signature = subject.signature
     heads = case.heads if signature.layout in WITH_HEADS else 1
     if call is not None:
@@ -117,7 +117,7 @@ def _widths(subject: Subject, case: Case, owner: Any, call: Call | None) -> dict
         width = seen.get("x", case.width)
         keys = seen.get("key", seen.get("memory", width))
         return {"x": heads * width, "memory": heads * keys, "values": heads * seen.get("value", keys)}
-    width = heads * case.head_size if subject.kind in ("attention", "rope") and subject.weightless else case.width
+    width = heads * case.head_size if subject.kind in ("attention", "rope") and subject.weightless else size.width
     if subject.definition.is_class and not subject.varies("width"):
         width = _own_width(owner) or width
     return dict.fromkeys(("x", "memory", "values"), width)
@@ -141,11 +141,3 @@ def _free_arguments(subject: Subject, build: Build) -> dict[str, Any]:
             given |= {name: maker.make(subject.definition, name) for name in wanted}
         make_traceable(given)
     return given
-
-
-def _prepare_caches(subject: Subject, build: Build) -> None:
-    """Some models cannot run until they are told how large a cache to keep."""
-    for name in dir(type(build.root)):
-        if names.matches("setup(kv)?caches?", name):
-            with subject.recipe.running(build.dtype):
-                build.supplier.construct(getattr(build.root, name))

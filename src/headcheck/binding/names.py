@@ -27,7 +27,7 @@ SETTINGS = {
     "|(max|n|num)(pos|position|positions|positional)(embeddings?|len|encoding)?",
     "hidden": f"(d|dim|n)?(ff|ffn|mlp|feedforward|inner|intermediate|pf)(num)?(hid|hidden|hiddens|inner)?{_SIZE}?"
     f"|hidden(ff|ffn|mlp){_SIZE}?",
-    "ratio": "(forward|ff|ffn|mlp)?(hidden)?(expansion|expand|mult|ratio|multiplier)(factor|ratio)?",
+    "ratio": "(forward|ff|ffn|mlp)?(hidden|dim)?(expansion|expand|mult|ratio|multiplier)(factor|ratio)?",
     "width": f"(n|d|dim|num)?(token|word)?{_EMBED}{_SIZE}?|(n|num)?(dim|width|features?|channels|size)"
     f"|(d|dim)(in|out|input)|(in|input|feature|query|key|value|ffnnum){_SIZE}|ffnnum(outputs|inputs?)"
     "|normalizedshape|normshape|nin|ninp|nstate",
@@ -50,7 +50,14 @@ SETTINGS = {
     "activation": "(hidden)?(activation|act)(fn|func|function|layer)?",
 }
 # Too short to be trusted as globals, but clear enough as arguments.
-SHORT_SETTINGS = {"width": "d|c|e", "heads": "h", "layers": "n", "dropout": "p"}
+SHORT_SETTINGS = {
+    "width": "d|c|e",
+    "heads": "h",
+    "layers": "n|l",
+    "vocabulary": "v",
+    "context": "t|tmax",
+    "dropout": "p",
+}
 CONFIGS = ".*(config|cfg|conf|args|params|hparams|settings|opts?|options|hyperparameters|hp)"
 
 # Arguments of `forward`, and of functions.
@@ -73,6 +80,7 @@ ARGUMENTS = {
     "tile": "(q|k|kv)?(tile|block|chunk)(size)?(q|k|kv|m|n|r|c)?|b[rcqk]",
     "n_train": "(n|num)(train|labelled|labeled|context|ctx)(rows)?|trainsize|singleevalpos",
     "axis": "axis|dim",
+    "training": "(is)?train(ing)?(mode)?",
 }
 TOKEN_ARGUMENTS = ".*(idx|ids|tokens?|words?|sentence|indices)"
 PADDING_MASKS = ".*(pad|kpm|len|valid).*"
@@ -104,6 +112,8 @@ SUBMODULES = {
     "feed_forward": ".*(feedforward|ffn|ff|mlp)(block|layer|module)?",
     "block": "(encoder|decoder)?(layer|block)",
     "norm": "norm",
+    "rope": "rope|rotary.*",
+    "positions": "pos.*enc.*|pe",
 }
 
 

@@ -11,8 +11,8 @@ from ..anatomy import Anatomy, Attention, wire
 from ..anatomy.ops import EXPONENTIALS, constants
 from ..oracle import AttentionLayer, Style, agree, merge_heads, split_heads
 from ..oracle.fitting import Observation
-from ..tracing import Array, Op, Replay, Value, tensor
-from .calling import output_array, to_ours
+from ..tracing import Array, Op, Replay, Trace, Value, ancestors, tensor
+from .calling import to_ours
 from .inputs import Inputs
 from .reading import role_of
 from .unit import Unit
@@ -41,7 +41,7 @@ def observe(unit: Unit, inputs: Inputs, anatomy: Anatomy | None = None) -> list[
 def _from_outside(unit: Unit, inputs: Inputs) -> Observation:
     def run(given: Inputs) -> Tensor:  # traced, to leave out any dropout
         trace = unit.trace(given)
-        return to_ours(unit, output_array(trace.result), given) if trace.error is None else unit(given)
+        return to_ours(unit, unit.output_in(trace.result), given) if trace.error is None else unit(given)
 
     assert inputs.memory is not None and inputs.values is not None
     streams = (inputs.x, inputs.memory, inputs.values)
@@ -116,6 +116,12 @@ def _site_weights(mix: Op, weights: Value | None) -> Array:
 def masks_in(part: Attention) -> list[Value]:
     """The fixed tables that act on the scores or the weights."""
     return [table for site in part.sites for op in (site.scores, *site.between) for table in constants(op)]
+
+
+def reads_callers_mask(op: Op, trace: Trace) -> bool:
+    """Whether a step applies a mask that was passed in or made from the tokens, and not one of the code's own."""
+    given = set(trace.calls[0].values.values()) if trace.calls else set()
+    return not given.isdisjoint([*constants(op), *(v for maker in ancestors(constants(op)) for v in maker.inputs)])
 
 
 def hides_keys(part: Attention) -> bool:

@@ -52,6 +52,14 @@ def is_stub(function: ast.AST) -> bool:
     return isinstance(function, Function) and all(map(empty, function.body))
 
 
+@cache
+def calls_of(node: ast.AST, name: str) -> list[ast.Call]:
+    """Where a constructor's argument is called, by its own name or as the attribute that it was stored in."""
+    stored = [n for n in nodes(node) if isinstance(n, ast.Assign) and getattr(n.value, "id", None) == name]
+    aliases = {name, *(ast.unparse(assignment.targets[0]) for assignment in stored)}
+    return [n for n in nodes(node) if isinstance(n, ast.Call) and ast.unparse(n.func) in aliases]
+
+
 class Outline:
     def __init__(self, program: Program) -> None:
         self.program = program
@@ -96,6 +104,13 @@ class Outline:
             found = [node for node in nodes(definition.node) if hasattr(node, "lineno") and test(node)]
             for node in sorted(found, key=lambda node: node.lineno):  # type: ignore[attr-defined]
                 yield node, (self.file_of(definition), node.lineno)  # type: ignore[attr-defined]
+
+    def typed_numbers(self, definition: Definition) -> list[tuple[int, Spot]]:
+        """The whole numbers that are written out in its code, other than as defaults."""
+        used = [d for d in self.closure(definition) if not names.matches(names.CONFIGS, d.name)]
+        defaults = {n for d in used for f in nodes(d.node) if isinstance(f, ast.arguments) for n in f.defaults}
+        found = self.find(used, lambda n: isinstance(n, ast.Constant) and type(n.value) is int and n not in defaults)
+        return [(node.value, spot) for node, spot in found]
 
     def fields(self, definition: Definition, config: str = "") -> set[str]:
         """What the code reads from its config: `config.x`, `self.config.x` and `config["x"]`."""

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from ..anatomy import Attention
-from ..anatomy.ops import EXPONENTIALS, constants, number
+from ..anatomy.ops import EXPONENTIALS, constants, is_product, number
 from ..oracle import merge_heads, split_heads
 from ..tracing import Op, tensor
 from .errors import Hollow, NotApplicable
@@ -91,9 +91,10 @@ def mixed_and_values(unit: Unit, inputs: Inputs) -> tuple[Tensor, Tensor]:
 
 
 def additive_weights(unit: Unit) -> Tensor:
-    """The last value, (batch, queries, keys), that a softmax or its division made."""
-    case = unit.case
-    made = [op.outputs[0] for op in unit.dissect(unit.input()).ops if op.name in ("softmax", "div")]
+    """What the values are multiplied by, or else what is returned: (batch, queries, keys)."""
+    case, anatomy = unit.case, unit.dissect(unit.input())
+    mixing = [op for op in anatomy.ops if is_product(op) or (op.name == "mul" and len(op.live_inputs) == 2)]
+    made = [value for value in (mixing[-1].inputs if mixing else [anatomy.output]) if "x" in value.origins]
     if not made or made[-1].size != case.batch * case.length * case.keys:
         raise NotApplicable("its attention weights are never held in one tensor")
     return tensor(made[-1].data).double().reshape(case.batch, case.length, case.keys)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -14,15 +15,16 @@ from ..tracing import Call
 from . import names
 from .additive import is_right
 from .case import CONTEXTS, PROBE, VOCABULARY, Case, Size
+from .entries import entry, method_of
 from .errors import Blocked, Crash, Hollow, Unbound
 from .free_weights import is_weight_name
 from .guessing import has_waves
 from .inference import infer_roles
 from .mask_probing import stand_ins
 from .masks import MaskForm
-from .outline import methods, words
+from .outline import words
 from .recipe import Recipe
-from .signature import ENTRIES, STREAMS, Signature, entry, readings
+from .signature import STREAMS, Signature, readings, results_in
 from .small_parts import misfit
 from .subject import Limits, Subject
 from .supply import NOTHING
@@ -105,11 +107,19 @@ def _trials(subject: Subject) -> Iterator[tuple[Recipe, Case]]:
     ):
         yield recipe, case
     if subject.root is None:
-        own = recipe.supplier.defaults if recipe.supplier else {}
-        heads, width = own.get("heads", 8), own.get("width", 0)
-        for heads, head_size in dict.fromkeys([(heads, width // heads or 8), (8, 8), (8, 64), (12, 64), (1, 8)]):  # noqa: B020
-            yield recipe, probe.but(heads=heads, head_size=head_size)
+        yield from ((recipe, probe.but(heads=heads, head_size=size)) for heads, size in _typed_sizes(subject))
     yield recipe, probe.but(batch=1)
+
+
+def _typed_sizes(subject: Subject) -> list[tuple[int, int]]:
+    """The numbers of heads and head sizes that the code may have been written for. Large ones are slow to try."""
+    own = subject.recipe.supplier.defaults if subject.recipe.supplier else {}
+    typed = subject.recipe.outline.typed_numbers(subject.recipe.factory or subject.definition)
+    numbers = sorted({number for number, _ in typed if 2 < number <= 1024}, reverse=True)[:3]
+    heads = own.get("heads", 8)
+    sizes = [(heads, own.get("width", 0) // heads or 8)] * bool(numbers)
+    sizes += [(4, n // 4) for n in numbers if n % 8 == 0] + [(2, n) for n in numbers if n <= 128]
+    return list(dict.fromkeys([*sizes, *((n, 8) for n in numbers if n <= 16), (8, 8), (1, 8)]))
 
 
 def _size(case: Case) -> Size:
@@ -126,7 +136,8 @@ def _attempts(
         return
     is_weight: Callable[[str], bool] = lambda name: is_weight_name(recipe.outline, subject.definition, name)  # noqa: E731
     for reading in readings(function, is_weight, call):
-        for signature in _variants(subject, recipe, reading.but(method=method), call):
+        meanings = _meanings(subject, reading.but(method=method), call)
+        for signature in (found for meaning in meanings for found in _variants(subject, recipe, meaning, call)):
             for kind in _shapes(subject, signature, call):
                 for masks in stand_ins(signature, kind, call, case):
                     yield Attempt(recipe, signature, masks, kind, case)
@@ -140,29 +151,31 @@ def _function(subject: Subject, recipe: Recipe, case: Case, call: Call | None) -
     root = recipe.build(_size(case)).root
     if not subject.definition.is_class:
         return root, ""
-    has = [
-        name
-        for name in (*ENTRIES, "encode")
-        if getattr(type(root), name, None) not in (None, getattr(nn.Module, name, None))
-    ]
-    public = [name for name in methods(subject.definition.node) if names.matches(".*(attend|attention|compute)", name)]
-    if has[:1] == ["encode"] and not hasattr(root, "decode"):
-        has = []
-    if not has and (isinstance(root, nn.Module) or not public):
-        raise Hollow("Not written yet: it has no `forward`.")
-    method = (has or public)[0]
+    method = method_of(root)
     return entry(root, method), method
 
 
+def _meanings(subject: Subject, signature: Signature, call: Call | None) -> list[Signature]:
+    """A position encoding may be given the embeddings, the sizes of its table, or the positions themselves."""
+    first = next(iter(signature.roles), "")
+    if subject.kind != "positions" or call is not None:
+        return [signature]
+    if names.role_in(names.ARGUMENTS, first) == "positions":
+        return [signature.but(roles=signature.roles | {first: "positions"}), signature]
+    sized = signature.but(roles=dict.fromkeys(signature.required, "setting"))
+    role = names.setting_role(first, short=True)
+    return [signature] if role is None else [signature, sized] if role == "width" else [sized]
+
+
 def _variants(subject: Subject, recipe: Recipe, signature: Signature, call: Call | None) -> Iterator[Signature]:
-    if subject.kind == "positions" and call is None and names.setting_role(next(iter(signature.roles)), short=True):
-        signature = signature.but(roles=dict.fromkeys(signature.required, "setting"))
     fixed = {
         signature.roles[name]: 1
         for name in signature.having("targets", "segments", "positions")
         if name in signature.required
     }
     extras = [fixed, *({**fixed, "positions": rank} for rank in (1, 2) if signature.having("positions"))]
+    if has_waves(recipe.outline, subject.definition) and subject.kind in ("head", "multi_head", "block"):
+        extras = [*extras[1:], fixed]  # with no positions it may leave its rotation out
     for numpy, tokens in _array_kinds(subject, recipe, signature, call):
         for layout in _layouts(subject, signature, call, tokens):
             for extra in extras:
@@ -175,8 +188,11 @@ def _array_kinds(subject: Subject, recipe: Recipe, signature: Signature, call: C
         x = next((call.values[name].data for name in signature.having("x")), torch.zeros(1))
         return [(not isinstance(x, torch.Tensor), "int" in str(x.dtype))]
     said = recipe.outline.vocabulary(subject.definition)
-    is_torch = bool(said & {"torch", "nn", "F", "Tensor", "Module"})
-    libraries = [True] if said & {"np", "numpy"} and not is_torch else [False] if is_torch else [False, True]
+    is_torch, is_numpy = bool(said & {"torch", "nn", "Tensor", "Module"}), bool(said & {"np", "numpy"})
+    is_torch = is_torch or ("F" in said and not is_numpy)
+    libraries = [False] if is_torch else [True] if is_numpy else [False, True]
+    if is_torch and is_numpy and not said & {"nn", "Module"}:
+        libraries = [False, True] if "torch" in words(subject.definition.node) else [True, False]
     tokens = [True, False] if subject.kind == "gpt" else [False, True] if subject.kind == "positions" else [False]
     return [(numpy, token) for token in tokens for numpy in libraries]
 
@@ -237,9 +253,12 @@ def _try(subject: Subject, attempt: Attempt) -> int:
         if subject.root is None and attempt.signature.tokens:
             subject.limits.vocabulary = _vocabulary(attempt)
         unit = Unit(subject, subject.in_layout(attempt.case))
+        attempt.signature = subject.signature = attempt.signature.but(result=_result_index(unit))
         if subject.weightless:
             return misfit(unit)
         if subject.kind == "additive":
+            if "memory" not in unit.dissect(unit.input()).output.origins:
+                raise Hollow("Its output does not depend on the keys.")
             return 0 if is_right(unit) else 1
         anatomy = unit.dissect(unit.input())
         if attempt.masks and not torch.as_tensor(anatomy.output.data).isfinite().all():
@@ -250,6 +269,17 @@ def _try(subject: Subject, attempt: Attempt) -> int:
         return oddness
     finally:
         subject.kind = meant
+
+
+def _result_index(unit: Unit) -> int:
+    """Among several results: a model's scores for its vocabulary, or else the first that is no table of weights."""
+    arrays, case = results_in(unit.run(unit.input())[0]), unit.case
+    if not unit.subject.is_model:
+        return next((at for at, array in enumerate(arrays) if array.shape[-1] not in (1, case.length, case.keys)), 0)
+    index = next((at for at, array in enumerate(arrays) if unit.subject.limits.vocabulary in array.shape[1:]), 0)
+    if arrays and arrays[index].shape[:-1] == (case.batch, case.length - 1):
+        raise Unbound("It drops its last token itself. Shift the targets outside `forward` to have it checked.")
+    return index
 
 
 def _vocabulary(attempt: Attempt) -> int:
@@ -287,12 +317,13 @@ def _oddness(unit: Unit, anatomy: Anatomy) -> int:
 
 def _most_telling(failures: list[tuple[Attempt, Failure]]) -> tuple[Attempt, Failure]:
     """The first way of calling it is the likeliest; but one that got as far as a result says more."""
-    return next((pair for pair in failures if isinstance(pair[1], Hollow)), failures[0])
+    fair = [pair for pair in failures if not names.matches("(?s).*(double|float64).*", str(pair[1]))]  # our own type
+    return next((pair for pair in failures if isinstance(pair[1], Hollow)), (fair or failures)[0])
 
 
 def _blamed(subject: Subject, failure: Failure) -> Failure:
     """A crash is the learner's only if nothing that we passed was a guess."""
-    if isinstance(failure, Hollow) and subject.kind == "additive":
+    if isinstance(failure, Hollow) and subject.kind == "additive" and "depend" not in str(failure):
         return Unbound("It is additive attention in a form that headcheck does not know.")
     if not isinstance(failure, Crash):
         return failure
@@ -303,6 +334,7 @@ def _blamed(subject: Subject, failure: Failure) -> Failure:
     certain = isinstance(error, (NameError, NotImplementedError, SystemExit)) or "__init__() call" in str(error)
     guesses = [name for name, own in (supplier.strange.items() if supplier else []) if own is NOTHING]
     guesses += [name for name, hint in subject.recipe.hints.items() if isinstance(hint, int) and hint == PROBE.width]
+    guesses += re.findall(r"'(?:int|float|bool)' object|of type '(?:int|float)'", str(error))  # a number of ours
     guessed = (
         guesses or subject.signature.guessed or subject.kind == "additive" or "kwargs" in words(subject.definition.node)
     )

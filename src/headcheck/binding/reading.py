@@ -140,7 +140,7 @@ def read_feed_forward(part: FeedForward, choices: Choices) -> FeedForwardLayer:
 
 def read_norm(part: Norm) -> NormLayer:
     """The norm that it is or, if it is none, the one that it is nearest to."""
-    if part.call is None:
+    if part.library:
         return _library_norm(part)
     layer = NormLayer(centred=any(op.name == "sub" for op in part.ops))
     for op in part.ops:

@@ -18,9 +18,9 @@ from ..loading import Definition, Namespace
 from . import names
 from .case import Size
 from .errors import Crash, Unbound, learner_code
-from .outline import Outline, words
+from .outline import Outline, methods, words
 from .supply import Supplier
-from .weights import Weight, make_traceable, walk, weights_of
+from .weights import Weight, make_traceable, members, walk, weights_of
 
 MOST_PARAMETERS = 60_000_000
 
@@ -35,6 +35,7 @@ class Build:
     arguments: dict[type, dict[str, Any]]  # what each class with a causal switch was first built with
     stored: list[tuple[Any, Any, Any]]  # the tensors held as plain attributes, before any call
     weights: list[Weight]  # the root's, before any call
+    unset: dict[str, Any]  # the root's numbers, before any cache was set up
     drawn: dict[int, Any] = field(default_factory=dict)  # by id, the arrays that have been given random numbers
 
 
@@ -87,7 +88,20 @@ class Recipe:
                 root = supplier.construct(root)
         make_traceable(root)
         stored = [found for found in walk(root) if _is_plain_attribute(*found)]
-        return Build(size, root, namespace, supplier, dtype, arguments, stored, weights_of(root))
+        unset = {name: value for name, value in members(root).items() if type(value) is int}
+        return Build(size, root, namespace, supplier, dtype, arguments, stored, weights_of(root), unset)
+
+    def set_up_caches(self, build: Build, batch: int) -> None:
+        """Some models cannot run until they are told how many samples to keep a cache for."""
+        for name in self._setups:
+            vars(build.root).update(build.unset)
+            build.supplier.values["batch"] = batch
+            with self.running(build.dtype):
+                build.supplier.construct(getattr(build.root, name))
+
+    @functools.cached_property
+    def _setups(self) -> list[str]:
+        return [name for name in methods(self.definition.node) if names.matches("setup(kv)?caches?", name)]
 
     @contextmanager
     def running(self, dtype: torch.dtype) -> Iterator[None]:

@@ -31,7 +31,6 @@ LAYOUTS: dict[str, tuple[Convert, Convert]] = {
 UNBATCHED = ("unbatched", "columns", "one vector")
 WITH_HEADS = ("heads first", "heads second")
 STREAMS = ("x", "key", "value", "memory")
-ENTRIES = ("forward", "__call__")
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,6 +45,7 @@ class Signature:
     numpy: bool = False
     guessed: bool = False  # some required argument has a role that its name does not vouch for
     fixed: dict[str, Any] = field(default_factory=dict)
+    result: int = 0  # of the arrays that it returns, the output
 
     def but(self, **changes: Any) -> Signature:
         return replace(self, **changes)
@@ -54,28 +54,14 @@ class Signature:
         return [name for name, role in self.roles.items() if role in roles]
 
 
-def entry(owner: Any, method: str) -> Callable[..., Any]:
-    """What to call. A model with only `encode` and `decode` gets the `forward` that joins them."""
-    if method != "encode":
-        return owner if not method else getattr(owner, method)  # type: ignore[no-any-return]
-    encoding, decoding = parameters(owner.encode), parameters(owner.decode)
-    memory = next(name for name in decoding if names.role_in(names.ARGUMENTS, name) in ("memory", "source"))
-
-    def forward(**given: Any) -> Any:
-        given[memory] = arrays_in(owner.encode(**{name: given[name] for name in encoding if name in given}))[0]
-        states = owner.decode(**{name: given[name] for name in decoding if name in given})
-        return owner.project(states) if hasattr(owner, "project") else states
-
-    joined = {**encoding, **{name: p for name, p in decoding.items() if name != memory}}
-    forward.__signature__ = inspect.Signature([p.replace(kind=p.KEYWORD_ONLY) for p in joined.values()])  # type: ignore[attr-defined]
-    return forward
-
-
 def readings(function: Callable[..., Any], is_weight: Callable[[str], bool], call: Call | None) -> Iterator[Signature]:
     """The ways to read a call's arguments, the likeliest first. `call` is how the file itself called it."""
     wanted = parameters(function)
     required = frozenset(name for name, p in wanted.items() if p.default is NOTHING)
     roles = {name: _role(p, at == 0, is_weight, call) for at, (name, p) in enumerate(wanted.items())}
+    if "cache" in roles.values():  # beside a cache, a count that starts at 0 says how full it is
+        counts = [name for name, p in wanted.items() if type(p.default) is int and p.default == 0]
+        roles |= {name: "offset" for name in counts if roles[name] in (None, "positions")}
     streams = [
         name for name, role in roles.items() if role in ("?", "query", "key", "value", "memory", "source", "target")
     ]
@@ -96,15 +82,16 @@ def _role(parameter: inspect.Parameter, first: bool, is_weight: Callable[[str], 
     if isinstance(default, bool) or parameter.annotation in (bool, "bool"):
         if role == "mask" and names.setting_role(name) == "causal":
             return "causal"
-        return (
-            role if role in ("causal", "use_cache") else "parent" if call else None if default is not NOTHING else "off"
-        )
+        if role in ("causal", "use_cache", "training"):
+            return role
+        return "parent" if call else None if default is not NOTHING else "off"
     if call is not None:
         value = call.values.get(name)
         if value is not None and value.live and role != "mask":
             return role if is_stream or (role == "targets" and not first) else "?"
-        if value is not None and "bool" in str(value.data.dtype):
-            return "mask"
+        if value is not None and (role == "mask" or "bool" in str(value.data.dtype)):
+            sizes = {size for given in call.values.values() if given.live for size in given.data.shape}
+            return "mask" if sizes.issuperset(value.data.shape[-1:]) or value.data.shape[-1] == 1 else "parent"
         kept = role in ("mask", "causal", "cache", "use_cache", "offset", "tile", "n_train", "targets", "axis")
         return role if kept or (is_stream and call.arguments.get(name) is None) else "parent"
     if first and not is_stream:
@@ -135,8 +122,8 @@ def _stream_roles(streams: dict[str, str | None]) -> Iterator[tuple[dict[str, st
             yield dict(zip(streams, order, strict=True)), True
 
 
-def main_result(result: Any) -> Array | None:
-    """The output among what was returned: the logits if they are named, or else the first array that is no loss."""
+def results_in(result: Any) -> list[Array]:
+    """What could be the output among what was returned: the logits if they are named, or else all but a loss."""
     named = result.get("logits") if isinstance(result, dict) else getattr(result, "logits", None)
     found = arrays_in(result if named is None else named)
-    return next((array for array in found if array.ndim and "float" in str(array.dtype)), None)
+    return [array for array in found if array.ndim and "float" in str(array.dtype)]

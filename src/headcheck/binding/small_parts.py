@@ -27,7 +27,7 @@ def misfit(unit: Unit) -> int:
         return min((len(fit.slips) for observation in both if (fit := best_fit(observation, [Style()]))), default=8)
     designs = {
         "softmax": [Choices()],
-        "rope": [Choices(rope=rope) for rope in ropes(bases)],
+        "rope": [Choices(rope=replace(rope, relaid=relaid)) for relaid in (False, True) for rope in ropes(bases)],
         "positions": [Choices(sinusoid=wave, input_scale=scale) for scale in (0, -1, 1) for wave in sinusoids(bases)],
     }[subject.kind]
     returns_table = subject.kind == "positions" and agree(unit(inputs.changed_samples(slice(None))), output, 1e-9)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from ..anatomy import Attention
 from ..loading import Definition
 from .case import PROBE, VOCABULARY, Case, Size
-from .errors import Crash, NotApplicable
+from .errors import Crash, NotApplicable, Unbound
 from .masks import MaskForm
 from .reading import Choices
 from .recipe import Recipe
@@ -54,6 +54,7 @@ class Subject:
     path: Path = ()  # from the root's instance to this one's
     code: Any = None  # of the function by which the root calls it
     problem: Exception | None = None  # why it cannot be run or judged at all
+    no_formula: Unbound | None = None  # why it can be judged only from outside
     stumble: Exception | None = None  # how it failed at the usual sizes, if it only runs at others
     runs: bool = False  # some way to call it was found
     calls: set[Definition] = field(default_factory=set)  # what it was seen to call, directly or not

@@ -16,7 +16,7 @@ from ..loading import UNKNOWN, Definition, Namespace
 from . import names
 from .case import VOCABULARY, WINDOW, Size
 from .errors import Unbound
-from .outline import Outline, methods, nodes, word, words
+from .outline import Outline, calls_of, methods, nodes, word, words
 
 NOTHING: Any = inspect.Parameter.empty
 SIZES = ("width", "heads", "kv_heads", "head_size", "hidden", "layers", "vocabulary", "context", "window", "multiple")
@@ -102,7 +102,7 @@ class Supplier:
             return role == "kv_heads"
         if role in SIZES or role == "batch":
             return own is None or type(own) is int
-        kinds = {"dropout": (float, int), "causal": (bool,), "device": (str, torch.device)}
+        kinds = {"dropout": (float, int), "causal": (bool,), "device": (str, torch.device), "dtype": (torch.dtype,)}
         return type(own) in kinds.get(role, ())
 
     def choose(self, name: str, value: Any, derived: bool) -> Any:
@@ -135,7 +135,8 @@ class Supplier:
     def construct(self, maker: Callable[..., Any], depth: int = 0) -> Any:
         """Call a class or a factory."""
         wanted = parameters(maker) | self._passed_on(maker)
-        given = {name: self._argument(p, wanted, depth) for name, p in wanted.items()}
+        owner = self.outline.named(maker.__name__, self.root)
+        given = {name: self._argument(p, wanted, owner, depth) for name, p in wanted.items()}
         if missing := [name for name, value in given.items() if value is NOTHING]:
             raise Unbound(f"headcheck cannot tell what to pass to {maker.__name__} as {', '.join(missing)}.")
         return maker(**{name: value for name, value in given.items() if value is not wanted[name].default})
@@ -153,12 +154,17 @@ class Supplier:
                 return {name: p for name, p in taken if name not in {k.arg for k in call.keywords}}
         return {}
 
-    def _argument(self, parameter: inspect.Parameter, among: Collection[str], depth: int) -> Any:
+    def _argument(
+        self, parameter: inspect.Parameter, among: Collection[str], owner: Definition | None, depth: int
+    ) -> Any:
         name, own = parameter.name, parameter.default
         note = getattr(parameter.annotation, "__name__", str(parameter.annotation)).rpartition(".")[2]
         declared = self._class(self.outline.named(note, self.root))
         if own is NOTHING and depth < 3 and (part := self._submodule(name, declared)):
             return self.construct(part, depth + 1)
+        calls = calls_of(owner.node, name) if owner and own is NOTHING else []
+        if calls or (own is NOTHING and note == "Embedding"):
+            return self._layer(name, is_class=any(not call.args for call in calls))
         unnamed = own is NOTHING and len(among) == 1 and not self.hints.get(name) and len(name) < 3
         if name not in self.hints and (
             names.matches(names.CONFIGS, name) or declared or (unnamed and self._has_fields(name))
@@ -172,6 +178,19 @@ class Supplier:
             del self.strange[name]
             return False if note == "bool" else 0.0
         return value
+
+    def _layer(self, name: str, is_class: bool) -> Any:
+        """One of PyTorch's, for an argument that the code calls. No number would do."""
+        role = names.setting_role(name)
+        if role == "activation":
+            return nn.ReLU if is_class else nn.ReLU()
+        if role == "dropout":
+            return nn.Dropout(self.values[role])
+        if not names.matches(".*emb.*", name):
+            return NOTHING
+        role = "context" if "pos" in name.lower() else "vocabulary"
+        self.used |= {role, "width"}
+        return nn.Embedding(self.values[role], self.values["width"])
 
     def _submodule(self, name: str, declared: type | None) -> type | None:
         if declared is not None:

@@ -125,11 +125,11 @@ class Unit:
     def afresh(self, inputs: Inputs, gradients: bool = False) -> Tensor:
         if self.subject.tapped:
             return self.output_of(self.dissect(inputs, gradients), inputs)
-        return self._real_rows(to_ours(self, output_array(self.run(inputs, gradients)[0]), inputs), inputs)
+        return self._real_rows(to_ours(self, self.output_in(self.run(inputs, gradients)[0]), inputs), inputs)
 
     def run(self, inputs: Inputs, gradients: bool = False) -> tuple[Any, dict[str, Array]]:
         """Whatever the code returns, and the streams as it left them."""
-        given, streams = arguments(self, inputs)
+        given, streams = self._ready_for(inputs)
         with self.running(gradients):
             return self.instance.function(**given), streams
 
@@ -140,11 +140,14 @@ class Unit:
         return (
             self.afresh(inputs)
             if trace.error
-            else self._real_rows(to_ours(self, output_array(trace.result), inputs), inputs)
+            else self._real_rows(to_ours(self, self.output_in(trace.result), inputs), inputs)
         )
 
+    def output_in(self, result: Any) -> Array:
+        return output_array(result, self.subject.signature.result)
+
     def output_dtype(self, inputs: Inputs) -> Any:
-        return output_array(self.run(inputs)[0]).dtype
+        return self.output_in(self.run(inputs)[0]).dtype
 
     def streams_after_and_before(self, inputs: Inputs) -> list[tuple[Tensor, Tensor]]:
         pairs = zip(self.run(inputs)[1].values(), arguments(self, inputs)[1].values(), strict=True)
@@ -152,7 +155,7 @@ class Unit:
 
     def trace(self, inputs: Inputs, gradients: bool = False) -> Trace:
         """A run with dropout left out. It ends early, and holds the error, if the code raises."""
-        given, streams = arguments(self, inputs)
+        given, streams = self._ready_for(inputs)
         weights = [weight.array for weight in self.instance.weights]
         with self.running(gradients):
             return record(lambda: self.instance.function(**given), streams, weights, self._owns)
@@ -162,7 +165,7 @@ class Unit:
         with learner_code(self._owns):
             if trace.error is not None:
                 raise trace.error
-        output = trace.value_of(output_array(trace.result))
+        output = trace.value_of(self.output_in(trace.result))
         if output is None or not output.live:
             raise Hollow("Its output does not depend on its input.")
         anatomy = dissect(trace, output)
@@ -173,8 +176,6 @@ class Unit:
 
     @contextmanager
     def running(self, gradients: bool = False) -> Iterator[None]:
-        if self.subject.signature.having("offset", "positions", "use_cache", "parent"):
-            self._forget_gradients()
         with self.subject.recipe.running(self.instance.build.dtype), torch.set_grad_enabled(gradients):
             yield
 
@@ -304,11 +305,16 @@ class Unit:
             self.run(self.input())
         instance.draw_weights()
 
-    def _forget_gradients(self) -> None:
-        """A cache kept in the module would tie this call's graph to the last one's."""
-        for _, member, _ in walk(self.instance.owner):
-            if isinstance(member, Tensor) and member.grad_fn is not None and member._base is None:
-                member.detach_()
+    def _ready_for(self, inputs: Inputs) -> tuple[dict[str, Any], dict[str, Array]]:
+        """The arguments. A cache that is kept in the module must fit them, and not be tied to the last call's graph."""
+        found = arguments(self, inputs)
+        if not inputs.options.get("offset"):
+            self.subject.recipe.set_up_caches(self.instance.build, len(inputs.x))
+        if self.subject.signature.having("offset", "positions", "use_cache", "parent"):
+            for _, member, _ in walk(self.instance.owner):
+                if isinstance(member, Tensor) and member.grad_fn is not None and member._base is None:
+                    member.detach_()
+        return found
 
     def _call_from_root(self, batch: int, length: int) -> Call:
         root = self.subject.root

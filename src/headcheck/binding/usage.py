@@ -7,6 +7,7 @@ import ast
 from torch import Tensor, nn
 
 from ..oracle import LearnedPositions
+from ..tracing import ancestors, arrays_in
 from . import names
 from .guessing import has_waves
 from .outline import methods, nodes, word
@@ -17,10 +18,14 @@ from .weights import Weight, follow
 def weights_meant_for_use(unit: Unit) -> list[Weight]:
     """All but those that another method, or a branch not taken, would use: a task's head, an optional layer."""
     touched = {id(value.data) for op in unit.anatomy.trace.ops for value in op.inputs}
-    reached = {id(value.data) for op in unit.anatomy.ops for value in op.inputs}
+    reached = {id(value.data) for op in ancestors([unit.anatomy.output]) for value in op.inputs}
     if unit.subject.tapped:
         return [weight for weight in unit.instance.weights if id(weight.array) in reached]
-    return [w for w in unit.instance.weights if id(w.array) in touched or not _is_kept_for_later(unit, w)]
+    trace = unit.anatomy.trace
+    returned = ancestors(filter(None, map(trace.value_of, arrays_in(trace.result))))
+    elsewhere = {id(value.data) for op in returned for value in op.inputs} - reached  # in a second result
+    meant = [w for w in unit.instance.weights if id(w.array) in touched or not _is_kept_for_later(unit, w)]
+    return [weight for weight in meant if not (unit.subject.is_model and id(weight.array) in elsewhere)]
 
 
 def _is_kept_for_later(unit: Unit, weight: Weight) -> bool:

@@ -75,6 +75,14 @@ def modules_in(root: Any) -> list[nn.Module]:
     return [member for member in (root, *(found[1] for found in walk(root))) if isinstance(member, nn.Module)]
 
 
+def leave_training_mode(root: Any) -> None:
+    """As `.eval()` does, and for plain objects too."""
+    for holder in (root, *(member for _, member, _ in walk(root))):
+        for name, value in list(getattr(holder, "__dict__", {}).items()):
+            if value is True and names.role_in(names.ARGUMENTS, name) == "training":
+                vars(holder)[name] = False
+
+
 def weights_of(root: Any) -> list[Weight]:
     return [Weight(*found) for found in walk(root) if _is_weight(*found)]
 
@@ -113,7 +121,9 @@ def randomise(weights: list[Weight], width: int, seed: int) -> None:
         target = weight.tensor
         noise = torch.randn(target.shape, generator=generator, dtype=torch.float64, device="cpu")
         if sum(size > 1 for size in target.shape) < 2 and not isinstance(weight.holder, nn.Linear):
-            noise = 0.3 * noise + float(target.numel() and target.flatten()[0] == 1)
+            # A gain gets both signs. Otherwise a tied head would always choose the token that it has just read.
+            signs = (-1.0) ** torch.arange(target.numel(), device="cpu").view(target.shape)
+            noise = 0.3 * noise + signs * float(target.numel() and target.flatten()[0] == 1)
         elif isinstance(weight.holder, nn.Embedding):
             noise = 0.6 * noise
         else:

@@ -94,7 +94,7 @@ class Examination:
                 if needed in self._stopped_by:
                     self._stopped_by[check] = self._stopped_by[needed]
                 return "blocked", result.reason if result.outcome == "blocked" else f"{needed.id} fails"
-            if result.outcome == "unchecked":
+            if result.outcome == "unchecked" and not (item.outside and subject.no_formula):
                 return "unchecked", result.reason
         attempt = self._attempts.of(subject, item)
         if item.short == "runs" and attempt.error is None:
@@ -102,10 +102,9 @@ class Examination:
         if attempt.error is None:
             return "passed", ""
         if isinstance(attempt.error, (Unbound, Blocked, NotApplicable)):
-            can_be_skipped = isinstance(attempt.error, NotApplicable) and item.short != "runs"
-            return "skipped" if can_be_skipped else "blocked" if isinstance(
-                attempt.error, Blocked
-            ) else "unchecked", str(attempt.error)
+            if isinstance(attempt.error, NotApplicable) and item.short != "runs":
+                return "skipped", str(attempt.error)
+            return "blocked" if isinstance(attempt.error, Blocked) else "unchecked", str(attempt.error)
         assert attempt.case is not None
         evidence = (
             f"{attempt.error} ({in_words(subject, attempt.case)})" if subject.problem is None else str(attempt.error)
@@ -175,7 +174,7 @@ class Examination:
         return Component(
             subject.name, "head" if subject.kind == "additive" else subject.kind, subject.definition.place,
             subject.summary, dict(subject.design), [part.name for part in parts], inline,
-            problem=str(subject.problem) if isinstance(subject.problem, Unbound) else "",
+            problem=str(subject.problem if isinstance(subject.problem, Unbound) else subject.no_formula or ""),
             builder=self.discovery.builders.get(subject, ""),
         )  # fmt: skip
 

@@ -29,7 +29,7 @@ def finding_of(
         rule=item.rule,
         smallest=in_words(subject, case) if case else "",
         evidence=str(attempt.error) if isinstance(attempt.error, Mismatch) or not cause.message else "",
-        confirmed=fault.confirmed if fault else "",
+        confirmed=cause.confirmed or (fault.confirmed if fault else ""),
         snippet=snippet(path, subject.name, check, case or subject.probe),
         heatmaps=cause.heatmaps,
     )  # fmt: skip

@@ -9,6 +9,7 @@ from functools import partial
 
 from ..anatomy import Anatomy
 from ..binding import Case, Hollow, Inputs, Unit
+from ..binding.design import is_named_cross
 from ..binding.errors import RUN_FAILURES
 from ..binding.observing import Seen, observe, weights_of_part
 from ..binding.subject import ATTENTIONS, MODELS
@@ -119,6 +120,8 @@ def _more_slips(scene: Scene, inputs: Inputs, seen: Seen) -> list[Slip]:
         slips += [
             Slip("cross-attn-wrong-mask", "pattern", lambda _, visible, __: target.visible(*visible.shape[-2:]))
         ] * (target.causal or target.mask is not None)
+    if is_named_cross(scene.subject):
+        slips.append(Slip("cross-attn-wrong-mask", "pattern", lambda _, visible, __: visible.tril()))
     return slips[-20:]
 
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from ..anatomy import Anatomy, Attention
 from ..anatomy.ops import COMPARISONS, EXPONENTIALS, REPEATS, RESHAPES, TRIANGLES, constants, factor
 from ..binding import names
+from ..binding.observing import reads_callers_mask
 from ..binding.outline import nodes, word, words
 from ..tracing import Op, Spot, ancestors
 from .cause import Scene
@@ -21,6 +22,7 @@ class Steps:
     scene: Scene
     part: Attention
     anatomy: Anatomy
+    callers: bool  # of two masks, the slip is in the one that the caller gave
 
     @property
     def scoring(self) -> list[Op]:
@@ -34,8 +36,9 @@ class Steps:
     @property
     def masking(self) -> Op:
         """The step that applies a mask."""
-        applying = (op for site in self.part.sites for op in (site.scores, *site.between) if constants(op))
-        return next(applying, self.softmax)
+        applying = [op for site in self.part.sites for op in (site.scores, *site.between) if constants(op)]
+        chosen = [op for op in applying if self.callers and reads_callers_mask(op, self.anatomy.trace)]
+        return (chosen or applying or [self.softmax])[0]
 
     @property
     def mask_makers(self) -> list[Op]:
@@ -48,7 +51,7 @@ class Steps:
 def line_of(scene: Scene, fault: str, slip: str, part: Attention | None, anatomy: Anatomy | None) -> Spot | None:
     if part is None or anatomy is None:
         return scene.own_spot
-    steps = Steps(scene, part, anatomy)
+    steps = Steps(scene, part, anatomy, callers=fault in ("mask-wrong-sample", "padding-mask-on-queries"))
     locator = LINES.get(slip if slip == "causal-negated" else fault) or LINES.get(fault.partition("-")[0])
     return (locator(steps) if locator else None) or steps.line(steps.softmax)
 
@@ -98,6 +101,16 @@ def _mask_made(steps: Steps) -> Spot | None:
     """The last step that shapes the mask outside the parts that were judged alone, or else where it is applied."""
     own = [op for op in steps.mask_makers if steps.line(op) == op.spot]
     return own[-1].spot if own else steps.line(steps.masking)
+
+
+def _either_mask(steps: Steps) -> Spot | None:
+    """The test that lets one mask shut out the other."""
+
+    def chooses(node: ast.AST) -> bool:
+        tested = words(node.test) if isinstance(node, ast.If) else set()
+        return {"causal", "mask"} <= {names.role_in(names.ARGUMENTS, name) for name in tested}
+
+    return next(steps.scene.search(chooses), None) or _mask_made(steps)
 
 
 def _binary_mask(steps: Steps) -> Spot | None:
@@ -165,7 +178,8 @@ LINES: dict[str, Callable[[Steps], Spot | None]] = {
     "causal": _triangle,
     "causal-negated": _polarity,
     "causal-only-in-training": _training_switch,
-    "causal-lost-with-padding": _mask_made,
+    "causal-lost-with-padding": _either_mask,
+    "cross": lambda steps: steps.line(steps.masking),
     "mask": lambda steps: steps.line(steps.masking),
     "mask-ignored": _ignored,
     "mask-binary-added": _binary_mask,

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from ..anatomy import Anatomy
-from ..anatomy.ops import constants
+from ..anatomy.ops import COMPARISONS, TRIANGLES, constants
 from ..binding import Unit
 from ..binding.caching import STARTS, in_pieces, next_cache, piece_of
 from ..oracle import AttentionLayer, Sight, agree
@@ -68,7 +68,8 @@ def _line(scene: Scene, fault: str, anatomy: Anatomy) -> Spot | None:
     if fault == TOP_LEFT:
         steps = [op for op in (part.sites[0].scores, *part.sites[0].between) if constants(op)]
         makers = ancestors(constants(steps[0])) if steps else []
-        return (makers or steps or [part.sites[0].scores])[0].spot
+        cuts = [op for op in makers if op.name in {"getitem", *TRIANGLES, *COMPARISONS}]
+        return (cuts or makers or steps or [part.sites[0].scores])[0].spot
     if turning:
         return scene.outside_parts(turning[-1], ("rope",))
     return next(

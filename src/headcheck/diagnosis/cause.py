@@ -25,6 +25,7 @@ class Cause:
     case: Case | None = None  # one on which it shows
     shows: Callable[[Case], bool] = lambda case: True
     heatmaps: Heatmaps | None = None
+    confirmed: str = ""  # in place of the catalogue's
 
 
 @dataclass(eq=False)

@@ -6,8 +6,8 @@ import ast
 from collections.abc import Iterator
 
 from ..binding import Case, Crash, Hollow, Subject
-from ..binding.errors import RUN_FAILURES, NewWeights
-from ..binding.outline import is_stub, methods
+from ..binding.errors import RUN_FAILURES, NewWeights, Unscaled
+from ..binding.outline import is_stub, word
 from ..tracing import Op, Spot
 from .cause import Cause, Scene
 
@@ -20,6 +20,9 @@ def explain(scene: Scene) -> Iterator[Cause]:
         error, case = attempt.error, attempt.case or scene.subject.probe
         if isinstance(error, NewWeights):
             yield Cause("module-built-in-forward", error.spot, checks=(name,))
+            return
+        if isinstance(error, Unscaled):
+            yield Cause("scale-missing", error.spot, checks=(name,), confirmed=str(error))
             return
         if isinstance(error, (Crash, Hollow)) and (stub := _unwritten(scene, error)):
             yield Cause("not-written", stub, checks=(name,))
@@ -58,7 +61,7 @@ def _crash(scene: Scene, name: str, case: Case, error: Crash, spot: Spot | None)
     return Cause(
         "crash",
         spot,
-        f"It stops on valid input: {error}" if spot else f"Its backward pass stops: {error}",
+        f"It stops on valid input: {error}" if spot or name == "runs" else f"Its backward pass stops: {error}",
         checks,
         case,
     )
@@ -78,24 +81,8 @@ def sizes(scene: Scene) -> Iterator[Cause]:
 
 def _typed_size(scene: Scene, sizes: set[int]) -> Spot | None:
     """Where one of these numbers is written out, other than as a default."""
-    defaults = {
-        id(n)
-        for d in scene.outline.definitions
-        for f in (d.node, *methods(d.node).values())
-        if hasattr(f, "args")
-        for n in f.args.defaults
-    }
-    return next(
-        scene.search(
-            lambda n: (
-                isinstance(n, ast.Constant)
-                and type(n.value) is int
-                and n.value in sizes - {1}
-                and id(n) not in defaults
-            )
-        ),
-        None,
-    )
+    typed = scene.outline.typed_numbers(scene.subject.recipe.factory or scene.subject.definition)
+    return next((spot for number, spot in typed if number in sizes - {1}), None)
 
 
 def _works(subject: Subject, case: Case, cross: bool = False) -> bool:
@@ -113,15 +100,17 @@ def _works(subject: Subject, case: Case, cross: bool = False) -> bool:
 def _unwritten(scene: Scene, error: Crash | Hollow) -> Spot | None:
     if isinstance(error, Crash) and isinstance(error.error, NotImplementedError):
         return error.spots[-1] if error.spots else scene.own_spot
-    stubs = list(scene.search(lambda node: is_stub(node) or _leaves_a_gap(node)))
-    says_none = any(
-        word in str(error) for word in ("None", "ellipsis", "has no attribute", "no `forward`", "does not depend")
-    )
+    used = scene.outline.closure(scene.subject.definition)
+    bases = {word(base) for definition in used for base in getattr(definition.node, "bases", [])}  # meant to be empty
+    found = scene.outline.find((d for d in used if d.name not in bases), lambda n: is_stub(n) or _leaves_a_gap(n))
+    stubs = [spot for _, spot in found]
+    signs = ("None", "ellipsis", "has no attribute", "no `forward`", "does not depend")
+    says_none = any(sign in str(error) for sign in signs)
     if says_none and stubs:
         return stubs[0]
     return (
         scene.own_spot
-        if isinstance(error, Hollow) and any(word in str(error) for word in ("None", "forward"))
+        if isinstance(error, Hollow) and any(sign in str(error) for sign in ("None", "forward"))
         else None
     )
 

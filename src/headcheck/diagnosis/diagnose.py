@@ -18,6 +18,7 @@ EXPLAINERS: tuple[Explainer, ...] = (
     attention.explain, tiles.explain, wiring.explain, predicting.loss, predicting.generation, caches.explain,
     training.registration, training.gradients, crashes.sizes, crashes.explain,
 )  # fmt: skip
+NEED_NO_FORMULA = (training.randomness, training.registration, training.gradients, crashes.explain)
 
 # A fault on the left is only a symptom when one on the right is there too.
 RANDOM = {"dropout-in-eval", "module-built-in-forward"}
@@ -79,6 +80,8 @@ def _confirmed_by_checks(scene: Scene) -> Iterator[Cause]:
 def _tried(explain: Explainer, scene: Scene) -> Iterator[Cause]:
     """An explainer runs faulty code in ways that it may not survive. It then has nothing more to say."""
     if scene.subject.problem is not None and explain is not crashes.explain:
+        return
+    if (scene.subject.no_formula or scene.subject.kind == "additive") and explain not in NEED_NO_FORMULA:
         return
     try:
         yield from explain(scene)

@@ -9,6 +9,7 @@ from itertools import combinations
 from ..anatomy import Attention
 from ..anatomy.ops import EXPONENTIALS, REPEATS, STATISTICS, number
 from ..binding.errors import DEBUG, RUN_FAILURES
+from ..binding.observing import reads_callers_mask
 from ..binding.outline import word, words
 from ..binding.peeking import dropout_on_scores, filling
 from ..binding.usage import loose_tables
@@ -146,6 +147,13 @@ def _fill_line(scene: Scene) -> Spot | None:
     return (makers[0] if makers else op).spot
 
 
+def _callers_fill(scene: Scene) -> Spot | None:
+    unit = scene.subject.build(scene.subject.probe.but(masked=True))
+    anatomy = unit.dissect(unit.input())
+    site = anatomy.attentions[0].sites[0]
+    return next(op.spot for op in (site.scores, *site.between) if reads_callers_mask(op, anatomy.trace))
+
+
 def _row_attention(scene: Scene) -> Spot | None:
     part: Attention = scene.anatomy.attentions[not scene.subject.choices.rows_first]
     return scene.outside_parts(part.sites[0].scores)
@@ -176,7 +184,7 @@ LOCATORS: dict[str, Callable[[Scene], Spot | None]] = {
     "dropout-before-softmax": lambda scene: getattr(dropout_on_scores(scene.unit), "spot", None),
     "mask-fill-too-weak": _fill_line,
     "mask-fill-half-overflow": _fill_line,
-    "fully-masked-row-nan": _fill_line,
+    "fully-masked-row-nan": _callers_fill,
     "norm-unbiased-variance": _statistic,
     "norm-eps-outside-sqrt": _division,
     "norm-eps-missing": _division,

@@ -113,7 +113,8 @@ def _in_sequence(scene: Scene, part: FeedForward, op: Op) -> Spot | None:
     """A step of an `nn.Sequential` runs on the line that calls it, but is chosen on the line that lists it."""
     owner = scene.outline.holding(op.spot) if op.spot else None
     if owner is None or len({step.spot for step in part.ops}) > 1:
-        return op.spot
+        helpers = [call for call in op.call.outwards() if not call.holds(part.ops[0])]
+        return helpers[-1].spot if helpers else op.spot
     for sequence, (file, _) in scene.outline.find(
         [owner], lambda node: isinstance(node, ast.Call) and word(node) == "Sequential"
     ):

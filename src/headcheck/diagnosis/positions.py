@@ -94,7 +94,7 @@ def _slips(scene: Scene, added: Tensor, expected: Tensor, ops: list[Op], sinusoi
         yield Cause("position-on-batch-axis", picking, checks=("positions_matter", *MATCHES))
     elif same_along_length:
         yield Cause("position-index-not-slice", picking, checks=("positions_matter", *MATCHES))
-    elif sinusoid and _is_made_of_waves(added[0]):
+    elif sinusoid and not agree(added[0], expected[0], 2e-4) and _is_made_of_waves(added[0]):
         yield Cause("sinusoid-wrong-frequency", _frequency_line(scene) or picking, checks=MATCHES)
     else:
         yield Cause(None, picking, "What is added here is not the position table's first rows.", MATCHES)

@@ -34,9 +34,10 @@ class Gathering:
 
     def finish(self) -> list[Module]:
         """Follow the imports, and return every module, those handed in first."""
+        folders = sorted({path.parent for path in self._modules})  # an editor may put them all on the path
         while self._waiting:
             module = self._waiting.pop(0)
-            roots = files.import_roots(module.source.path, self._handed_in, module.source.text)
+            roots = [*files.import_roots(module.source.path, self._handed_in, module.source.text), *folders]
             for link in dict.fromkeys(link for step in module.all_steps for link in step.links):
                 self._follow(module, link, roots)
         packages = {module.folder: module for module in self._modules.values() if module.folder}

@@ -62,6 +62,17 @@ class Program:
         """
         return Run(self._plan, self._plan.kept if keys is None else self._slice(frozenset(keys)), choose).namespace()
 
+    def condemn(self, place: Place) -> None:
+        """A line has brought the whole process down, so no definition that needs it may be run."""
+
+        def holds(step: Step) -> bool:
+            lines = range(step.node.lineno, (step.node.end_lineno or 0) + 1)
+            return place in map(step.module.source.place, lines)
+
+        for definition in self.definitions:
+            if any(map(holds, self._slice(frozenset([definition.key])))):
+                definition.problem = Problem("raised", f"{place} stopped the run.", place)
+
     def owns(self, filename: str) -> bool:
         return filename in self._plan.files
 

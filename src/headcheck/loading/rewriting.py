@@ -1,7 +1,8 @@
-"""Compiles one step, with three changes. Line numbers stay as they were, and so do the trees that reports read.
+"""Compiles one step, with four changes. Line numbers stay as they were, and so do the trees that reports read.
 
 - Compilers and run-time type checkers are taken off, so that the code stays Python that can be traced.
 - Annotations become strings, so that they need no package.
+- `type(x) == np.ndarray` becomes `isinstance`, since a traced array is of a subclass.
 - Each expression that runs while the module loads goes through the gate, as `__value__(index)`.
 """
 
@@ -70,6 +71,14 @@ class _Plain(ast.NodeTransformer):
     def visit_AnnAssign(self, node: ast.AnnAssign) -> ast.AST:
         if not self._depth:  # Python itself skips those of a function's variables
             node.annotation = _as_text(node.annotation)
+        return self.generic_visit(node)
+
+    def visit_Compare(self, node: ast.Compare) -> ast.AST:
+        left, kind = node.left, node.comparators[0]
+        if isinstance(left, ast.Call) and ast.unparse(left.func) == "type" and ast.unparse(kind).endswith("ndarray"):
+            test = ast.Call(ast.Name("isinstance", ast.Load()), [left.args[0], kind], [])
+            node.left, node.comparators[0] = test, ast.Constant(True)
+            ast.fix_missing_locations(node)
         return self.generic_visit(node)
 
     def visit_Call(self, node: ast.Call) -> ast.AST:

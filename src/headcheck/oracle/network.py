@@ -110,6 +110,7 @@ class Network:
     @property
     def norms(self) -> list[NormLayer]:
         ends = [norm for stack in self.stacks for norm in (stack.lead, stack.final) if norm is not None]
+        ends += [step.memory_norm for step in self.sublayers if step.memory_norm is not None]
         return [*(norm for step in self.sublayers for norm in step.norms), *ends]
 
     def score(self, x: Tensor) -> Tensor:

@@ -18,6 +18,11 @@ def join_pairs(first: Tensor, second: Tensor, interleaved: bool) -> Tensor:
     return torch.stack([first, second], -1).flatten(-2) if interleaved else torch.cat([first, second], -1)
 
 
+def split_pairs(x: Tensor, interleaved: bool) -> tuple[Tensor, Tensor]:
+    half = x.shape[-1] // 2
+    return (x[..., 0::2], x[..., 1::2]) if interleaved else (x[..., :half], x[..., half:])
+
+
 @dataclass(frozen=True)
 class Sinusoid:
     base: float = 10000.0
@@ -48,6 +53,7 @@ class Rope:
     interleaved: bool = True
     direction: int = 1
     share: float = 1.0  # of each head's channels
+    relaid: bool = False  # the pairs come out in the other layout: queries and keys still meet their own channels
     mismatched: bool = False  # a slip: the angles are laid out for the other pairing
 
     def __call__(self, x: Tensor, positions: Tensor | None = None) -> Tensor:  # (..., length, head size)
@@ -55,8 +61,11 @@ class Rope:
         turning, still = x[..., : 2 * pairs], x[..., 2 * pairs :]
         turned = angles(torch.arange(x.shape[-2]) if positions is None else positions, pairs, self.base, pairs)
         turned = join_pairs(turned, turned, self.interleaved != self.mismatched) * self.direction
-        a, b = (turning[..., 0::2], turning[..., 1::2]) if self.interleaved else turning.split([pairs, pairs], -1)
-        return torch.cat([turning * turned.cos() + join_pairs(-b, a, self.interleaved) * turned.sin(), still], -1)
+        a, b = split_pairs(turning, self.interleaved)
+        turning = turning * turned.cos() + join_pairs(-b, a, self.interleaved) * turned.sin()
+        if self.relaid:
+            turning = join_pairs(*split_pairs(turning, self.interleaved), not self.interleaved)
+        return torch.cat([turning, still], -1)
 
 
 def sinusoids(bases: list[float]) -> list[Sinusoid]:
@@ -73,7 +82,7 @@ def sinusoids(bases: list[float]) -> list[Sinusoid]:
 
 def ropes(bases: list[float], mismatched: bool = False) -> list[Rope]:
     return [
-        Rope(base, interleaved, direction, share, mismatched)
+        Rope(base, interleaved, direction, share, mismatched=mismatched)
         for share in (1.0, 0.5)
         for base in bases
         for direction in (1, -1)

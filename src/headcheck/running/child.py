@@ -140,6 +140,8 @@ class _Session:
         self._wind_alarm()
         program = load(job.path)
         self._send("files", files={name: _starts(program, name) for name in program.trees}, sources=program.sources)
+        for place in job.fatal:
+            program.condemn(place)
         self._wind_alarm()
         examination = Examination(program, options)
         self._send_report("report", job, examination)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from headcheck.results import Report
+from headcheck.results import Place, Report
 
 if TYPE_CHECKING:
     from headcheck.checking import Options
@@ -29,4 +29,5 @@ class Job:
     prepare: Callable[[], None] | None = None  # in each child: after our imports, before the learner's code is read
     finish: Callable[[Report], Report] | None = None  # in the child: on every report that it sends, partial ones too
     first: frozenset[Key] = frozenset()  # checks to run before the others
+    fatal: tuple[Place, ...] = ()  # lines that brought an earlier child down before any check began
     left_out: frozenset[str] = frozenset()  # components not to run, because they brought an earlier child down

@@ -20,6 +20,7 @@ class Progress:
         self.path = path
         self.running = LOADING
         self.left_out: frozenset[str] = frozenset()
+        self.fatal: tuple[Place, ...] = ()
         self._latest = mishaps.unexamined(path, NOT_RUN)
         self._results: dict[Key, CheckResult] = {}
         self._kept: list[Finding] = []  # crashes, and what was found in the components that are now left out
@@ -57,6 +58,8 @@ class Progress:
         """Fail the running check, and block all that would only bring the next child down too."""
         component, check_id = self.running
         place = mishaps.place_in(trace, self._files, Path(self.path))
+        if self.running == LOADING and self._files and place:
+            self.fatal += (place,)
         self.left_out |= {component} | {whole.name for whole in self._latest.components if component in whole.parts}
         self._kept += [f for f in self._latest.findings if f.component in self.left_out and f not in self._kept]
         finding = Finding(fault, "error", component, place, message, self._line(place), check_id)

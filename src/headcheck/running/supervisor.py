@@ -107,7 +107,9 @@ class _Run:
         self.done = self.overdue = False
         self.progress.running = LOADING
         seconds = None if self.job.seconds is None else self.seconds_left
-        process.give(dataclasses.replace(self.job, seconds=seconds, left_out=self.progress.left_out))
+        process.give(
+            dataclasses.replace(self.job, seconds=seconds, left_out=self.progress.left_out, fatal=self.progress.fatal)
+        )
 
     def attend(self, process: Process, readable: bool) -> bool:
         """Take in what the child has sent. False when there is no more to wait for."""
@@ -148,13 +150,15 @@ class _Run:
             raise SetupError(f'Python stopped while loading PyTorch (status {code}). Try: python -c "import torch"')
         self.seconds_left -= self._spent()
         self.crashes += 1
+        known = set(self.progress.fatal)
         out_of_time = self.seconds_left < TICK
         if self.overdue or trace.startswith("Timeout"):
             limit = self.job.seconds if out_of_time and self.job.seconds else self.patience
             self.progress.crash(None, mishaps.hang_message(limit), trace)
         else:
             self.progress.crash("crash", mishaps.crash_message(code), trace)
-        if out_of_time or self.crashes == MOST_CRASHES or self.progress.running == LOADING:
+        no_way_round = self.progress.running == LOADING and known == set(self.progress.fatal)
+        if out_of_time or self.crashes == MOST_CRASHES or no_way_round:
             self.progress.give_up("The time ran out." if out_of_time else "The run was stopped by a crash.")
             return True
         return False

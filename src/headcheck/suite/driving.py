@@ -8,7 +8,7 @@ from dataclasses import dataclass, fields
 from typing import Any
 
 from ..binding import Blocked, Case, Crash, Hollow, NotApplicable, Subject, Unbound
-from ..binding.errors import DEBUG
+from ..binding.errors import DEBUG, out_of_time
 from ..binding.recipe import exact_kernels
 from ..guard import Timeout, guarded
 from .compare import Mismatch, tolerance
@@ -102,22 +102,25 @@ class Trial:
         except FAILURES as error:
             if isinstance(error, Crash) and error.refusal and self.subject.problem is None and self._may_refuse(case):
                 return
+            if self.subject.no_formula and not isinstance(error, Mismatch):  # its limits are not known
+                return
             self._attempt.error, self._attempt.case = error, case
             raise
         else:
             self._attempt.examples += 1
 
     def _may_refuse(self, case: Case) -> bool:
-        """Code may turn down a size with its own `assert`, but not a length that it is known to have room for."""
+        """With its own `assert`, code may turn down a size or two masks at once; not a length that it has room for."""
         probe = self.subject.probe
-        return (case.heads, case.head_size, case.batch) != (probe.heads, probe.head_size, probe.batch) or bool(
-            self.subject.signature.having("tile", "cache")
-        )
+        other_size = (case.heads, case.head_size, case.batch) != (probe.heads, probe.head_size, probe.batch)
+        return other_size or (case.causal and case.masked) or bool(self.subject.signature.having("tile", "cache"))
 
     def _guarded(self, work: Callable[[], None]) -> Attempt:
         attempt = self._attempt = Attempt()
         self._skipped = NotApplicable("it does not apply to this design")
         tolerance.set(self.subject.tolerance)
+        if self.subject.no_formula and not self.item.outside:
+            return Attempt(error=self.subject.no_formula, case=self.subject.probe)
         undone: list[str] = []
         try:
             with guarded(self.seconds) as undone, exact_kernels():
@@ -125,7 +128,8 @@ class Trial:
                     work()
             attempt.error = None if attempt.examples else self._skipped
         except Timeout as timeout:
-            attempt.error = self.subject.problem = Crash(timeout, self.subject.recipe.outline.program.owns)
+            owns = self.subject.recipe.outline.program.owns
+            attempt.error = self.subject.problem = out_of_time(timeout, self.seconds, owns)
         except (*FAILURES, Unbound, Blocked, NotApplicable) as error:
             attempt.error = error
         except Exception as error:  # ours, not the learner's

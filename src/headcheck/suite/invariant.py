@@ -26,6 +26,7 @@ class Invariant:
     needs: tuple[str, ...]
     fault: str | None
     marks: tuple[str, ...]
+    outside: bool
 
     @property
     def name(self) -> str:
@@ -54,14 +55,16 @@ def invariant(
     needs: str | Iterable[str] = (),
     fault: str | None = None,
     marks: Iterable[str] = (),
+    outside: bool = False,
 ) -> Callable[[Property], Invariant]:
     """Declare a property of some kinds of component.
 
     when    the designs of which it is true; for others it is skipped
     needs   checks whose failure makes this one meaningless; every check needs "runs"
     fault   the fault that a mismatch here confirms by itself. If that is a warning, the check still passes
+    outside it needs no formula and holds of any design, so it is also tried on one that headcheck does not know
     """
-    return lambda function: Invariant(function, _tuple(of), when, cases, _tuple(needs), fault, tuple(marks))
+    return lambda function: Invariant(function, _tuple(of), when, cases, _tuple(needs), fault, tuple(marks), outside)
 
 
 def _tuple(names: str | Iterable[str]) -> tuple[str, ...]:
