@@ -26,6 +26,10 @@ if TYPE_CHECKING:
 
 DEPTHS = (2, 8, 32)
 ROWS, LENGTH = 8, 16
+DRIFT = (
+    "These tokens drift together even with shortcuts. That happens when each block adds much beside what the shortcut "
+    "carries: with larger starting weights than GPT-2's, or with post-norm."
+)
 
 
 @dataclass
@@ -83,7 +87,8 @@ def describe(tops: list[Made[Top]]) -> str:
         paragraph(
             '"Alike" is the mean cosine between two tokens: near 0 they are distinct, and at 1 they are the same.',
             "Attention averages, so each block without a shortcut blurs them further, and small starting weights",
-            "shrink them as well. A shortcut carries each token past both.",
+            "can fade them too. A shortcut carries each token past both.",
+            DRIFT * any(made.value.shortcuts and made.value.alike > 0.25 for made in tops),
         ),
     )
 

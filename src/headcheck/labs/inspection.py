@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 BATCH, LENGTH, KEYS = 3, 7, 5  # unlike every size in a preset, so that each axis can be told by its number
-KINDS = (*MODELS, "decoder_block", "block", "multi_head", "head")
+KINDS = (*MODELS, "table_block", "decoder_block", "block", "multi_head", "head")
 
 
 @dataclass(frozen=True)
@@ -69,13 +69,9 @@ def measure(workshop: Workshop, preset: str = "tiny") -> Made[Inspection]:
 
 def _inspect(name: str, specimen: Specimen) -> Inspection:
     subject, preset = specimen.subject, PRESETS[name]
-    if subject.signature.numpy and preset.published:
-        raise Lacks("is written in NumPy, whose arrays cannot be made without their memory")
     case = Case(BATCH, LENGTH, KEYS, preset.heads, preset.width // preset.heads, preset.layers, causal=True)
     narrow = build(subject, case.but(head_size=4), (), flavour="random")
-    sizes = {"vocabulary": preset.vocabulary, "context": preset.context}
-    _prime()
-    full = build(subject, case, (), None, "fresh", "meta" if preset.published else "cpu", **sizes)
+    full = _at_full_size(narrow, subject, preset, case)
     try:
         shown, anatomy = full, full.dissect(full.input())
     except Crash:
@@ -85,10 +81,15 @@ def _inspect(name: str, specimen: Specimen) -> Inspection:
     return Inspection(name, shown.case, subject.is_model, fixed, stages, shown is narrow, _shares(narrow, full))
 
 
-def _prime() -> None:
-    """PyTorch lists its constructors at their first use under a device. That must not be while a build wraps one."""
-    with torch.device("meta"):
+def _at_full_size(narrow: Unit, subject: Subject, preset: Preset, case: Case) -> Unit:
+    if subject.root is not None:  # a part is reached by running the model round it, so that is kept to one block
+        return build(subject, case.but(layers=1), ())
+    if preset.published and not isinstance(narrow.instance.owner, torch.nn.Module):
+        raise Lacks("is no nn.Module, and cannot be built without memory for its weights")
+    with torch.device("meta"):  # PyTorch lists its constructors at this first use, and a build wraps one of them
         torch.empty(0)
+    sizes = {"vocabulary": preset.vocabulary, "context": preset.context}
+    return build(subject, case, (), None, "fresh", "meta" if preset.published else "cpu", **sizes)
 
 
 def _fixed(subject: Subject, preset: Preset, case: Case) -> list[str]:

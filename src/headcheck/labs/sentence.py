@@ -132,7 +132,7 @@ def draw(reading: Reading, figure: Figure) -> None:
     figure.suptitle(f"Attention weights from {reading.by} ({_setting(reading)})")
     places = range(len(reading.words))
     for axes, (head, weights) in zip(figure.subplots(1, 2), reading.weights.items(), strict=True):
-        axes.imshow(weights, cmap="Blues", vmin=0, vmax=1, aspect="auto")
+        axes.imshow(weights.numpy(), cmap="Blues", vmin=0, vmax=1, aspect="auto")
         axes.set_title(_purpose(head), fontsize=10)
         axes.set_xticks(places, reading.words, rotation=40, ha="right")
         axes.set_yticks(places, reading.words)

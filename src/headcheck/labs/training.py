@@ -47,7 +47,8 @@ class Lookup:
         # A bare attention function has no projections, so it borrows three.
         lent = widths.values() if subject.weightless else ()
         self.projections = [nn.Linear(widths["x"], width, bias=False) for width in lent]
-        self.readout = nn.Linear(self.unit(self.unit.input()).shape[-1], SYMBOLS)
+        mixed = output_for(self.unit, *self._streams(self.draw(1)[0]))
+        self.readout = nn.Linear(mixed.shape[-1], SYMBOLS)
 
     def weights(self) -> list[Tensor]:
         ours = nn.ModuleList([self.symbols, self.places, self.readout, *self.projections])

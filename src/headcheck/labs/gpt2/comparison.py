@@ -18,10 +18,10 @@ from ...checking import Options, examine
 from ...oracle import LearnedPositions
 from ...results import Finding
 from ...suite.strategies import EXAMPLES
-from ..building import build, require_sizes
+from ..building import Lacks, build, require_sizes
 from ..showing import Progress
 from ..specimens import Specimen
-from ..workshop import Need, Refused, Workshop, failure
+from ..workshop import Need, Refused, Unusable, Workshop, failure
 from . import formula, transplant
 from .checkpoint import Checkpoint, read_config
 from .differences import Difference, bias_switches, design_of, differences, obstacles
@@ -96,7 +96,10 @@ def measure(workshop: Workshop, progress: Progress, model: str, prompt: str, new
 def _small(specimen: Specimen, full: Case, config: Any) -> Unit:
     """A build to read the design from. Sizes that the code cannot take are told first."""
     subject = specimen.subject
-    require_sizes(subject, full)
+    try:
+        require_sizes(subject, full)
+    except Lacks as lack:
+        raise Unusable(f"{subject.name} {lack}, and it is not GPT-2's. Make that size an argument.") from None
     case = subject.fit(full.but(head_size=min(full.head_size, 8), layers=min(full.layers, 2), causal=True))
     return build(subject, case, (), flavour="random", hidden=_hidden(config) * case.width // config.n_embd)
 
