@@ -37,7 +37,7 @@ PATIENCE = 600  # seconds for one command
 FAULTS = {
     " / math.sqrt(q.shape[-1])": "",
     ".triu(diagonal=1)": ".triu(diagonal=2)",
-    "return x + self.dropout(self.feed_forward(self.norm2(x)))": "return self.dropout(self.feed_forward(self.norm2(x)))",
+    "return x + self.dropout(self.feed_forward(": "return self.dropout(self.feed_forward(",
 }
 FLOOR, COLD, CLEAN, FAULTY = (
     "`import torch`, the floor",
@@ -144,9 +144,8 @@ def one_round(given: Path | None, scratch: Path) -> dict[str, Cost]:
     costs[CLEAN if given else COLD] = check(clean, scratch, (0,))
     costs[FAULTY] = check(faulty, scratch, (1,))
     findings = json.loads(faulty.with_suffix(".json").read_text("utf-8"))["implementations"][0]["findings"]
-    if len(named := {finding["fault"] for finding in findings if finding["severity"] == "error"} - {None}) < len(
-        FAULTS
-    ):
+    named = {finding["fault"] for finding in findings if finding["severity"] == "error"} - {None}
+    if len(named) < len(FAULTS):
         print(f"Only {len(named)} of the {len(FAULTS)} faults were named: {sorted(named)}", file=sys.stderr)
 
     # The save that --watch is for mends a fault. A file that was given is saved with one more line.

@@ -61,6 +61,7 @@ def job(subject: Subject, work: Work, device: Cpu) -> Job:
 
     inputs = _inputs(unit, [fold(x) for x in work.inputs])
     given, streams = arguments(unit, inputs)
+    unit.subject.recipe.set_up_caches(unit.instance.build, len(inputs.x))
     if subject.signature.numpy:
         plain = _plain_numpy(unit.instance.owner, given)
         streams = {name: plain[id(stream)] for name, stream in streams.items()}
@@ -69,7 +70,7 @@ def job(subject: Subject, work: Work, device: Cpu) -> Job:
     _cast(unit.instance.owner, [*streams.values(), *masks, *weights], getattr(torch, shape.dtype))
     return Job(
         unit.instance.function, given, list(streams.values()), weights, lambda x: to_theirs(fold(x), unit.heads),
-        tolerance=subject.tolerance, owns=subject.recipe.outline.program.owns,
+        result=subject.signature.result, tolerance=subject.tolerance, owns=subject.recipe.outline.program.owns,
     )  # fmt: skip
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import tracemalloc
 from collections.abc import Callable
+from functools import partial
 from itertools import accumulate
 from pathlib import Path
 from typing import Any, ClassVar
@@ -66,8 +67,7 @@ class Cuda(Cpu):
         return f"{torch.cuda.get_device_name(self.name)} (CUDA {torch.version.cuda})"
 
     def finished(self, call: Call) -> Call:
-        device = torch.device(self.name)
-        return lambda: (call(), torch.cuda.synchronize(device))[0]
+        return partial(_waiting, call, partial(torch.cuda.synchronize, torch.device(self.name)))
 
     def release(self) -> None:
         torch.cuda.empty_cache()
@@ -92,7 +92,7 @@ class Mps(Cpu):
         return "Apple GPU (MPS)"
 
     def finished(self, call: Call) -> Call:
-        return lambda: (call(), torch.mps.synchronize())[0]  # type: ignore[func-returns-value]
+        return partial(_waiting, call, torch.mps.synchronize)
 
     def release(self) -> None:
         torch.mps.empty_cache()
@@ -110,6 +110,12 @@ class Mps(Cpu):
         with Looking():
             call()
         return max(seen) - seen[0]
+
+
+def _waiting(call: Call, wait: Call) -> Any:
+    result = call()
+    wait()
+    return result
 
 
 DEVICES = {"cpu": Cpu, "cuda": Cuda, "mps": Mps}

@@ -150,8 +150,10 @@ def _screened(path: str, label: str) -> Iterator[Contender | Absence]:
         results = [examination.run(check) for check in examination.checks if check.subject is subject]
         if any(result.outcome in ("failed", "blocked") for result in results):
             yield Absence(name, path, "wrong", _first_fault(examination, subject))
-        elif subject.problem is not None or not any(result.outcome == "passed" for result in results):
-            yield Absence(name, path, "unchecked", str(subject.problem or results[0].reason))
+        elif obstacle := subject.problem or subject.no_formula:  # with no formula, no rival can do the same work
+            yield Absence(name, path, "unchecked", str(obstacle))
+        elif not any(result.outcome == "passed" for result in results):
+            yield Absence(name, path, "unchecked", results[0].reason)
         else:
             yield Contender(name, partial(bound.job, subject), "yours", subject, path)
 

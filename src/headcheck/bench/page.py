@@ -16,7 +16,7 @@ _HERE = Path(__file__).parent
 
 
 def write(races: dict[str, list[Sweep]], left_out: list[str], info: dict[str, Any], folder: Path) -> Path:
-    pictures = {}
+    pictures: dict[int, str] = {}
     for sweep in (sweep for sweeps in races.values() for sweep in sweeps if sweep.curves):
         name = pictures[id(sweep)] = f"benchmarks-{len(pictures) + 1}.png"
         with warnings.catch_warnings():

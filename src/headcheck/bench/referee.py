@@ -157,7 +157,7 @@ def _with_backward(job: Job, work: Work) -> Callable[[], Any]:
     pull = job.lay_out(work.pull).to(leaves[0].dtype).contiguous().to(leaves[0].device)
 
     def both() -> tuple[Any, ...]:
-        output: Any = output_array(forward())
+        output: Any = output_array(forward(), job.result)
         return output, *torch.autograd.grad(output, leaves, pull, allow_unused=True)
 
     return both
@@ -175,7 +175,7 @@ def _compared(call: Callable[[], Any], job: Job, answer: list[Tensor]) -> tuple[
 
 def _errors(result: Any, job: Job, answer: list[Tensor]) -> list[float]:
     """One for the output, and one for each input's gradient. What is missing, misshapen or NaN is infinitely wrong."""
-    found = result if len(answer) > 1 else [output_array(result)]
+    found = result if len(answer) > 1 else [output_array(result, job.result)]
     errors = []
     for array, expected in zip(found, answer, strict=False):
         expected = job.lay_out(expected)

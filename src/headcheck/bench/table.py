@@ -41,7 +41,8 @@ def cells(row: Row) -> list[str]:
 
 def growth_lines(sweep: Sweep) -> list[str]:
     return [
-        f"{name}: time grows as length^{growth(curve, 'median'):.1f}, memory as length^{growth(curve, 'peak_bytes'):.1f}"
+        f"{name}: time grows as length^{growth(curve, 'median'):.1f}, "
+        f"memory as length^{growth(curve, 'peak_bytes'):.1f}"
         for name, curve in sweep.curves.items()
     ]
 

@@ -99,5 +99,6 @@ class Job:
     weights: list[Tensor] = field(default_factory=list)
     lay_out: Callable[[Tensor], Tensor] = lambda x: x  # from the work's layout to this job's
     pinned: Callable[[], AbstractContextManager[Any]] = nullcontext  # entered outside the timed call
+    result: int = 0  # which of the arrays that it returns is the output
     tolerance: float = 0.0  # where the code itself computes in a lower precision
     owns: Callable[[str], bool] = lambda file: False  # whether a file is the learner's

@@ -34,6 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    os.environ.setdefault("TORCH_CPP_LOG_LEVEL", "ERROR")  # the profiler remarks on tensors that are older than it
     settings = Settings.read(args.paths, args.out, vars(args).__getitem__, Path())
     try:
         settings.validate()
