@@ -193,7 +193,8 @@ def _meant_to_be_causal(subject: Subject, anatomy: Anatomy | None, asked: bool |
     inherited = subject.root is not None and subject.root.kind == "gpt" and not subject.weightless
     crossing = bool(subject.signature.having("memory")) and subject.kind != "decoder_block"
     named = names.matches(names.CAUSAL_PARTS, subject.definition.name) or subject.kind == "decoder_block"
-    if must or named or (not crossing and (triangle or inherited or (asked and not subject.weightless))):
+    from_outside = (inherited or (asked and not subject.weightless)) and not subject.masks  # its caller may be at fault
+    if must or named or (not crossing and (triangle or from_outside)):
         subject.causal = "always"
 
 

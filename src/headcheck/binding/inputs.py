@@ -51,6 +51,13 @@ class Inputs:
         attends_to_itself = role == "encoder" or (role == "self" and not self.direct)
         return padding[0].expand(len(self.x), -1) if padding and attends_to_itself else None
 
+    def without_padding(self, output: Tensor) -> Tensor:
+        """The output with zeros at padded positions."""
+        rows = self.rows()
+        if rows is None or output.shape[:2] != rows.shape or output.ndim != 3:
+            return output
+        return output.masked_fill(~rows[..., None], 0.0)
+
     def each(self, change: Callable[[Tensor], Tensor], own: bool = False) -> Inputs:
         """Change every stream or, with `own`, those that run along the same positions as `x`."""
         names = ["x"] if own and not self.aligned else list(self.streams)

@@ -98,7 +98,8 @@ def zeroes_what_is_hidden(seen: Seen) -> bool:
         return False
     (batch, queries, _), keys = seen.observation.inputs[0].shape, seen.observation.inputs[1].shape[1]
     weights = tensor(_site_weights(seen.part.sites[0].mix, seen.part.sites[0].weights))
-    if weights.numel() != batch * seen.observation.layer.heads * queries * keys:
+    gained_an_axis = weights.ndim > seen.part.sites[0].scores.outputs[0].data.ndim
+    if gained_an_axis or weights.numel() != batch * seen.observation.layer.heads * queries * keys:
         return False
     return bool(
         ((weights.reshape(batch, -1, queries, keys) == 0) != seen.observation.sight.visible(queries, keys)).all()

@@ -12,18 +12,17 @@ from torch import Tensor, nn
 
 from ..anatomy import Anatomy, Wiring, dissect, wire
 from ..anatomy.body import end_of_body
-from ..anatomy.ops import is_product
-from ..oracle import AttentionLayer, Network, merge_heads, split_heads
-from ..oracle.network import Attend
-from ..oracle.table import table_attention
+from ..oracle import AttentionLayer, Network
 from ..tracing import Array, Call, Trace, arrays_in, record, tensor
 from .calling import arguments, output_array, to_ours
-from .case import FIRST_TOKEN, Case, Size
-from .errors import Blocked, Hollow, NotApplicable, Unbound, learner_code
+from .case import Case, Size
+from .drawing import draw_input, draw_masks
+from .errors import Blocked, Hollow, Unbound, learner_code
+from .expecting import expected
 from .inputs import Inputs
 from .instance import Instance, make_instance
 from .masks import MaskForm
-from .reading import read_additive, read_attention, read_network
+from .reading import read_attention, read_network
 from .signature import WITH_HEADS
 from .weights import modules_in, walk
 
@@ -31,7 +30,6 @@ if TYPE_CHECKING:
     from .subject import Subject
 
 FEWEST_ATTENTIONS = {"head": 1, "multi_head": 1, "decoder_block": 2, "table_block": 2}
-TILES = (2, 0, 3, 1, 4)  # 0 stands for one tile that holds everything
 
 
 class Unit:
@@ -58,60 +56,13 @@ class Unit:
     def input(self, cross: bool = False) -> Inputs:
         """With `cross`, an attention layer reads another sequence, of another length."""
         if cross:
-            return self._draw_input(cross)
-        self._usual = self._usual or self._draw_input(cross)
+            return draw_input(self, cross)
+        self._usual = self._usual or draw_input(self, cross)
         return self._usual
-
-    def _draw_input(self, cross: bool) -> Inputs:
-        subject, case, widths = self.subject, self.case, self.instance.widths
-        generator = torch.Generator().manual_seed(case.seed)
-
-        def numbers(*shape: int) -> Tensor:
-            return case.magnitude * torch.randn(case.batch, *shape, generator=generator, dtype=torch.float64)
-
-        def tokens(length: int) -> Tensor:
-            return torch.randint(FIRST_TOKEN, subject.limits.vocabulary, (case.batch, length), generator=generator)
-
-        shapes = {"softmax": (case.keys,), "table_block": (case.keys, widths["x"])}
-        x = (
-            tokens(case.length)
-            if subject.signature.tokens
-            else numbers(case.length, *shapes.get(subject.kind, (widths["x"],)))
-        )
-        inputs = Inputs(x, causal=case.causal, vocabulary=subject.limits.vocabulary, options=self._options())
-        if subject.kind in ("decoder_block", "encoder_decoder"):
-            inputs = inputs.but(
-                memory=tokens(case.keys) if subject.signature.tokens else numbers(case.keys, widths["memory"])
-            )
-        elif cross or subject.kind == "additive" or (subject.kind == "attention" and subject.weightless):
-            cross = cross or subject.kind == "additive"
-            keys = case.keys if cross else case.length
-            width = widths["values"] + self.heads * subject.own_value_size
-            memory, values = (
-                numbers(keys, widths["memory"]),
-                numbers(keys, width) if subject.signature.having("value") else None,
-            )
-            inputs = inputs.but(memory=memory, values=values, direct=True, aligned=not cross)
-        return self.masked(inputs, subject.masks if case.masked else [])
 
     def masked(self, inputs: Inputs, forms: list[MaskForm]) -> Inputs:
         """The inputs with a random mask in each of these forms, and an open one wherever the code needs one."""
-        subject, masks = self.subject, {}
-        length, other = inputs.x.shape[1], (inputs.x if inputs.memory is None else inputs.memory).shape[1]
-        for form in subject.masks:
-            role = form.reach[0]
-            queries, keys = other if role == "encoder" else length, other if role != "self" or inputs.direct else length
-            carries_causal = inputs.causal and subject.causal_by_mask and role == "self" and not form.is_padding
-            if form in forms or carries_causal or (subject.needs_masks and form.argument in subject.signature.required):
-                mask = form.draw(len(inputs.x), queries, keys, self.case.seed) | (form not in forms)
-                # Code that is causal when given no mask may use the caller's in place of its own.
-                replaces = subject.causal == "always" and role == "self" and not form.is_padding
-                masks[form] = mask.tril() if carries_causal or replaces else mask
-        return inputs.but(masks=masks)
-
-    def _options(self) -> dict[str, Any]:
-        options = {"tile": TILES[self.case.seed % len(TILES)] or self.case.length, "n_train": self.case.cut}
-        return {role: value for role, value in options.items() if self.subject.signature.having(role)}
+        return draw_masks(self, inputs, forms)
 
     # Running
 
@@ -125,7 +76,7 @@ class Unit:
     def afresh(self, inputs: Inputs, gradients: bool = False) -> Tensor:
         if self.subject.tapped:
             return self.output_of(self.dissect(inputs, gradients), inputs)
-        return self._real_rows(to_ours(self, self.output_in(self.run(inputs, gradients)[0]), inputs), inputs)
+        return inputs.without_padding(to_ours(self, self.output_in(self.run(inputs, gradients)[0]), inputs))
 
     def run(self, inputs: Inputs, gradients: bool = False) -> tuple[Any, dict[str, Array]]:
         """Whatever the code returns, and the streams as it left them."""
@@ -140,7 +91,7 @@ class Unit:
         return (
             self.afresh(inputs)
             if trace.error
-            else self._real_rows(to_ours(self, self.output_in(trace.result), inputs), inputs)
+            else inputs.without_padding(to_ours(self, self.output_in(trace.result), inputs))
         )
 
     def output_in(self, result: Any) -> Array:
@@ -172,7 +123,7 @@ class Unit:
         return dissect(trace, end_of_body(anatomy)) if self.subject.tapped else anatomy
 
     def output_of(self, anatomy: Anatomy, inputs: Inputs) -> Tensor:
-        return self._real_rows(to_ours(self, anatomy.output.data, inputs), inputs)
+        return inputs.without_padding(to_ours(self, anatomy.output.data, inputs))
 
     @contextmanager
     def running(self, gradients: bool = False) -> Iterator[None]:
@@ -249,52 +200,13 @@ class Unit:
 
     def expected(self, inputs: Inputs) -> Tensor:
         """What PyTorch's own operations give, with the code's weights and in its design."""
-        kind, choices, x = self.subject.kind, self.subject.choices, inputs.x
-        if kind == "softmax":
-            return x.softmax(-1)
-        if kind == "rope":
-            start = inputs.options.get("offset", 0)
-            return merge_heads(choices.rope(split_heads(x, self.heads), torch.arange(start, start + x.shape[1])))
-        if kind == "positions":
-            return self._with_positions(inputs)
-        if self.subject.weightless:
-            assert inputs.memory is not None and inputs.values is not None
-            layer = AttentionLayer(self.heads, style=choices.styles["self"])
-            return layer(x, inputs.memory, inputs.values, inputs.sights["self"])
-        if kind == "additive":
-            return self._additive(inputs)
-        if self.wiring.lost_at is not None and len(self.anatomy.sublayers) > 1:
-            raise NotApplicable("its parts are joined in no valid way")
-        attend: Attend = AttentionLayer.__call__
-        if kind == "table_block":
-            attend = table_attention(self.network.attentions[not choices.rows_first], inputs.options.get("n_train"))
-        return self._real_rows(self.network(x, inputs.memory, inputs.values, inputs.sights, attend), inputs)
+        return expected(self, inputs)
 
     def at(self, **changes: Any) -> Unit:
         """The same instance, for inputs of another shape."""
         other = object.__new__(Unit)
         other.__dict__.update(vars(self), case=self.case.but(**changes), _usual=None, _outputs=WeakKeyDictionary())
         return other
-
-    def _additive(self, inputs: Inputs) -> Tensor:
-        """Some return only their weights, and leave the averaging to their caller."""
-        layer = self.instance.additive = self.instance.additive or read_additive(self.anatomy)
-        assert inputs.memory is not None
-        weights = layer.weights(inputs.x, inputs.memory, inputs.sights["self"])
-        averages = any(is_product(op) or (op.name == "mul" and len(op.live_inputs) == 2) for op in self.anatomy.ops)
-        return weights @ (inputs.memory if inputs.values is None else inputs.values) if averages else weights
-
-    def _with_positions(self, inputs: Inputs) -> Tensor:
-        choices, x = self.subject.choices, inputs.x
-        adds = choices.input_scale >= 0
-        width = x.shape[-1] if adds else self(inputs).shape[-1]
-        table = choices.sinusoid(torch.arange(x.shape[1]), width).expand(len(x), -1, -1)
-        return table + x * width ** (choices.input_scale / 2) if adds else table
-
-    def _real_rows(self, output: Tensor, inputs: Inputs) -> Tensor:
-        rows = inputs.rows()
-        fits = rows is not None and output.shape[:2] == rows.shape and output.ndim == 3
-        return output.masked_fill(~rows[..., None], 0.0) if fits and rows is not None else output
 
     def _owns(self, file: str) -> bool:
         return self.subject.recipe.outline.program.owns(file)

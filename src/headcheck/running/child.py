@@ -111,7 +111,7 @@ class _Session:
             self._send("refused", message=str(error) or type(error).__name__)
             return
         # Well after the watchdog, which stops all that runs in Python. Diagnosing one failure runs many checks.
-        self.patience = (20 if options.thorough else 2) * options.seconds + 2
+        self.patience = (20 if options.thorough or options.training else 2) * options.seconds + 2
         self.deadline = time.monotonic() + (float("inf") if job.seconds is None else job.seconds)
         self._send("ready", patience=self.patience)
         try:

@@ -23,6 +23,7 @@ EXAMPLES = (
 )
 MAGNITUDES = (1.0, 0.5, 2.0)
 INPUTS_PER_MODEL = 3  # in a pool of cases: to build a model and read its weights costs far more than to run it
+STRIDE = 5  # Hypothesis draws runs of cases that differ in one field, and a pool keeps one of each run
 # The largest batch, length, number of heads, head size and number of layers.
 LARGEST = {False: (4, 11, 4, 8, 3), True: (6, 48, 8, 16, 4)}
 
@@ -69,13 +70,14 @@ def draw_cases(count: int, seed: int | None = None, thorough: bool = False) -> l
 
     drawn: list[Case] = []
 
-    @hypothesis_settings(max(count - len(EXAMPLES), 1), database=None, phases=[hypothesis.Phase.generate])
+    @hypothesis_settings(STRIDE * max(count - len(EXAMPLES), 1), database=None, phases=[hypothesis.Phase.generate])
     @hypothesis.given(any_case(thorough))
     def collect(case: Case) -> None:
         drawn.append(case)
 
     (collect if seed is None else hypothesis.seed(seed)(collect))()
-    sizes = drawn[::-INPUTS_PER_MODEL]  # from the end, since Hypothesis starts with the smallest
+    drawn = drawn[::-STRIDE]  # from the end, since Hypothesis starts with the smallest
+    sizes = drawn[::INPUTS_PER_MODEL]
     shared = [
         case.but(heads=size.heads, head_size=size.head_size, layers=size.layers)
         for case, size in zip(drawn, cycle(sizes))
