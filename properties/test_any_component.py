@@ -62,7 +62,7 @@ def test_shape_and_dtype_are_kept(subject: Subject, case: Case) -> None:
     unit, precise = subject.untouched(case), subject.build(case)
     inputs = unit.input()
     dtype = unit.output_dtype(inputs)
-    require(dtype == torch.float32, f"Yours is {dtype}, expected torch.float32.")
+    require(dtype == unit.instance.dtype, f"Yours is {dtype}, expected {unit.instance.dtype}.")
     require(unit(inputs).shape == precise(inputs).shape, "The shape depends on the type.")
 
 

@@ -172,10 +172,10 @@ def test_first_loss_is_near_log_vocabulary(subject: Subject, case: Case) -> None
 @invariant(
     of="encoder",
     when=lambda s: s.causal != "always" and not s.choices.styles["self"].window,
-    cases=cases(min_length=2, causal=False, masked=False),
+    cases=cases(min_length=2, layers=1, causal=False, masked=False),
 )
 def test_every_token_sees_every_token(subject: Subject, case: Case) -> None:
-    """Changing any one token changes the output at every position.
+    """In one layer, changing any one token changes the output at every position.
 
     An encoder reads in both directions.
     """

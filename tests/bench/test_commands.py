@@ -16,7 +16,8 @@ RETURN = "    return scores.softmax(-1) @ v"
 
 def python(*words, cwd, **environment):
     command = [sys.executable, "-m", *map(str, words)]
-    return subprocess.run(command, cwd=cwd, env=os.environ | environment, capture_output=True, encoding="cp1252")
+    outside = {name: value for name, value in os.environ.items() if not name.startswith("PYTEST_")}
+    return subprocess.run(command, cwd=cwd, env=outside | environment, capture_output=True, encoding="cp1252")
 
 
 def test_bench_ranks_sound_code_and_shows_wrong_code_as_wrong(tmp_path, attention_file):

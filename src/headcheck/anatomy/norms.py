@@ -38,10 +38,8 @@ def _whole_calls(trace: Trace, ops: list[Op], statistics: list[Op]) -> list[Norm
 def _written_out(statistic: Op, ops: list[Op]) -> Norm | None:
     """From a statistic, through the division by it, to the gain and the bias that follow."""
     source, inside = statistic.live_inputs[0], [statistic]
-    while source.op is not None and (
-        source.op.name in ("pow", "square") or source.op.inputs == [source.op.inputs[0]] * 2
-    ):
-        source, inside = source.op.live_inputs[0], [source.op, *inside]
+    while (maker := source.op) and (maker.name in ("pow", "square") or maker.inputs == [maker.inputs[0]] * 2):
+        source, inside = maker.live_inputs[0], [maker, *inside]
     made, scaled = {value for op in inside for value in op.outputs}, None
     for op in ops:
         reads = set(op.live_inputs)

@@ -23,7 +23,7 @@ IDLE = {"mask": None, "cache": None, "use_cache": False, "offset": 0, "off": Fal
 def to_theirs(unit: Unit, source: Tensor) -> Array:
     """A copy, so that the code may change it."""
     if source.is_floating_point():
-        source = source.to(unit.instance.build.dtype)
+        source = source.to(unit.instance.dtype)
     if unit.subject.signature.numpy:
         return np.array(source.detach().numpy(), order="C").view(Traced)
     return source.to(unit.subject.recipe.device).clone(memory_format=torch.contiguous_format)

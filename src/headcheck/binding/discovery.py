@@ -22,7 +22,7 @@ from .describing import describe
 from .design import learn_design
 from .errors import DEBUG, Blocked, Crash, Hollow, NotApplicable, Unbound, out_of_time
 from .free_weights import is_weight_name
-from .guessing import WRAPPERS, guess_kind, has_waves, only_drives, product_of, takes_images
+from .guessing import WRAPPERS, attends, guess_kind, has_waves, only_drives, product_of, takes_images
 from .outline import Outline, word
 from .outside import judge_from_outside
 from .probing import find_calling, first_limits
@@ -76,6 +76,7 @@ class _Explorer:
             meant = guess_kind(outline, definition, factories.get(definition))
             if definition not in self.settled and meant and self._stands_alone(definition, meant):
                 self._explore_root(definition, meant, factories.get(definition))
+        self._excuse_wrappers()
         subjects = [found for found in self.settled.values() if isinstance(found, Subject)]
         subjects.sort(key=lambda s: (KINDS.index(s.kind), len(outline.closure(s.definition))))
         shared = Counter(subject.name for subject in subjects)
@@ -193,7 +194,18 @@ class _Explorer:
             return ""
         if meant in ("block", "gpt") and takes_images(self.outline, definition):
             return "no part of a transformer over tokens"
-        return "training code" if isinstance(problem, Unbound) and only_drives(definition) else ""
+        return "training code" if isinstance(problem, Unbound) and only_drives(self.outline, definition) else ""
+
+    def _excuse_wrappers(self) -> None:
+        """A class that cannot be built, and only holds a model that can, is a task or a loader round that model."""
+        models = {
+            d for d, found in self.settled.items() if isinstance(found, Subject) and found.runs and found.is_model
+        }
+        for definition, found in self.settled.items():
+            held = [used.name for used in self.outline.closure(definition)[1:] if used in models]
+            unbuilt = isinstance(found, Subject) and isinstance(found.problem, Unbound) and not found.runs
+            if unbuilt and len(held) == 1 and not attends(definition):
+                self.settled[definition] = f"it wraps {held[0]}, which is checked alone"
 
     def _explore_parts(self, root: Subject) -> None:
         try:

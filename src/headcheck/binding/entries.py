@@ -30,7 +30,8 @@ def method_of(owner: Any) -> str:
 
 def entry(owner: Any, method: str) -> Callable[..., Any]:
     if method == HALVES:
-        return _joined(*_halves(owner), getattr(owner, "project", None))
+        encode, decode = _halves(owner)
+        return _joined(encode, decode, getattr(owner, "project", None))
     return getattr(owner, method) if method else owner  # type: ignore[no-any-return]
 
 

@@ -48,15 +48,15 @@ def takes_images(outline: Outline, definition: Definition) -> bool:
     )
 
 
-def only_drives(definition: Definition) -> bool:
+def only_drives(outline: Outline, definition: Definition) -> bool:
     """Whether it trains, tests or samples from a model, and computes nothing itself."""
     own = methods(definition.node).keys()
     if not definition.is_class or attends(definition) or names.role_in(names.KINDS, definition.name):
         return False
-    bases = set(map(word, getattr(definition.node, "bases", [])))
-    is_layer = own & {"forward", "__call__", "encode", "attend"} or (
-        bases - {"object", "ABC"} and definition.problem is None
-    )
+    bases = outline.ancestry(definition)
+    inherited = {name for base in bases if (found := outline.named(base, definition)) for name in methods(found.node)}
+    is_module = any(outline.named(base, definition) is None for base in bases - {"object", "ABC"})
+    is_layer = (own | inherited) & {"forward", "__call__", "encode", "attend"} or (is_module and not definition.problem)
     return not is_layer or bool(own & DRIVER_METHODS or names.matches(DRIVERS, definition.name))
 
 
@@ -65,8 +65,10 @@ def guess_kind(outline: Outline, definition: Definition, factory: Definition | N
         return _function_kind(outline, definition)
     if names.matches(f"{names.CONFIGS}|{WRAPPERS}|.*(cache|dataset|tokenizer|trainer)", definition.name):
         return None
-    bases = set(map(word, getattr(definition.node, "bases", [])))
-    if "TestCase" in bases or definition.name.startswith("Test") or (not bases and only_drives(definition)):
+    bases = outline.ancestry(definition)
+    if "TestCase" in bases or definition.name.startswith("Test"):
+        return None
+    if only_drives(outline, definition) and all(outline.named(base, definition) for base in bases - {"object", "ABC"}):
         return None
     named = names.role_in(names.KINDS, definition.name)
     if looks_additive(definition) and names.matches(".*(attention|attn|bahdanau).*", definition.name):
@@ -113,6 +115,8 @@ def _function_kind(outline: Outline, definition: Definition) -> str | None:
     named = names.role_in(names.KINDS, definition.name)
     derivative = names.matches(".*(backward|backprop|grad|gradient|derivative).*", definition.name)
     if not arguments or derivative or words(definition.node) & SCRIPT_WORDS or product_of(outline, definition):
+        return None
+    if names.matches(names.CHORES, definition.name):
         return None
     if named in ("softmax", "rope", "positions", "norm"):
         return named

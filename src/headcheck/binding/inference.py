@@ -43,6 +43,8 @@ def _roles(recipe: Recipe, size: Size, base: dict[str, int], shapes: Shapes, kno
             role = "heads" if value <= 32 and "heads" not in hints.values() else "context"
         if role == "hidden" and value < 9:
             role = None
+        if "width" not in {*known, *hints.values()} and value == size.width and role in (*known, "context"):
+            role = "width"  # nothing else can be
         hints[name] = value if role is None or (role in known and role != "hidden") else role
     return hints
 

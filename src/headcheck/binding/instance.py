@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+import torch
 from torch import nn
 
 from ..anatomy import Anatomy, Wiring
@@ -41,6 +43,12 @@ class Instance:
     network: Network | None = None
     additive: AdditiveLayer | None = None
     traces: dict[tuple[int, int, int], Trace] = field(default_factory=dict)  # by batch, length and keys
+
+    @cached_property
+    def dtype(self) -> torch.dtype:
+        """Of its inputs. Some code makes all its weights float64, whatever the default is."""
+        own = {weight.array.dtype for weight in self.weights}
+        return torch.float64 if own == {torch.float64} else self.build.dtype
 
     def draw_weights(self) -> None:
         """Each weight is drawn once, however many instances share it."""

@@ -22,7 +22,7 @@ SETTINGS = {
     "vocabulary": f"{_COUNT}d?{_SIDE}(vocab|voc|vocabulary|vocabs)({_SIZE}|num)?"
     "|(n|num)(tok|tokens?|words?|chars?|embeddings)",
     "window": "(sliding|local|attn|attention)?window(size|len|length)?",
-    "context": f"blocksize|bptt|nctx|(max)?{_SIDE}(seq|sequence|sent|sentence)(len|length|size)"
+    "context": f"blocksize|bptt|nctx|(n|num|max)?{_SIDE}timesteps|(max)?{_SIDE}(seq|sequence|sent|sentence)(len|length|size)"
     f"|max{_SIDE}(len|length|seq|t|tokens)|(max)?(context|ctx)(len|length|size|window)?"
     "|(max|n|num)(pos|position|positions|positional)(embeddings?|len|encoding)?",
     "hidden": f"(d|dim|n)?(ff|ffn|mlp|feedforward|inner|intermediate|pf)(num)?(hid|hidden|hiddens|inner)?{_SIZE}?"
@@ -34,7 +34,7 @@ SETTINGS = {
     # The width, where no other name is; otherwise the feed-forward's.
     "width_or_hidden": f"(n|d|num|dim)?(hid|hidden|hiddens){_SIZE}?|(out|output|attn|attention){_SIZE}|dim[qkv]",
     "dropout": ".*drop(out)?(p|prob|probs|probability|rate|ratio)?[0-9]?|dropprob.*|.*dropout.*",
-    "eps": ".*(eps|epsilon)",
+    "eps": "(?!.*steps).*(eps|epsilon)",
     "causal": "(is|use|apply)?(causal|autoregressive)(mask|attention|attn)?|(use|is)?masked|(use|apply)?mask(future)?",
     "pad": ".*pad(ding)?(token)?(idx|id|index)?",
     "special": ".*(sos|bos|eos|cls|sep|unk|mask)(token)?(idx|id|index)",
@@ -84,24 +84,26 @@ ARGUMENTS = {
 }
 TOKEN_ARGUMENTS = ".*(idx|ids|tokens?|words?|sentence|indices)"
 PADDING_MASKS = ".*(pad|kpm|len|valid).*"
-SOURCE_MASKS = ".*(src|source|enc|memory|mem|cross|context).*|e(mask)"
-CROSS_MASKS = ".*(memory|mem|cross|decenc|encdec).*"
+SOURCE_MASKS = ".*(src|source|enc|memory|mem|cross|context).*|(e|kv)mask"
+CROSS_MASKS = ".*(memory|mem|cross|decenc|encdec).*|kvmask"
 
 # Classes and functions that must work as the kind that they are named for.
 KINDS = {
-    "softmax": "(?!log|gumbel|test|plot).*softmax(fn|func|stable|naive|rows|np|numpy|torch|manual|[0-9])?",
+    "softmax": "(?!log|gumbel).*softmax(fn|func|stable|naive|rows|np|numpy|torch|manual|[0-9])?",
     "rope": "(apply)?(rope|rotary)(pos|position|positional)?(emb|embed|embeddings?|encoding)?",
     "positions": "(sinusoidal|sincos|fixed)?(pos|position|positional|positions)(encoding|encoder|enc|embedding|emb)?s?",
     "norm": "(my|custom|manual|simple)?(layer|rms|rmslayer)?norm(alization|alisation)?(1d)?|ln",
     "feed_forward": ".*(feedforward|feedfoward|feedfwd|ffn|mlp|swiglu|geglu)(net|network|block|layer|module)?|ff",
     "multi_head": ".*(multihead|multiheaded|groupedquery|multiquery).*|mha|mhsa|gqa",
     "head": "(single|one|attention|attn|selfattention|causal|masked)head(self)?(attention)?",
-    "attention": "(?!plot|show|visuali|print|draw|test|get|check|make|create|build|bench|demo|run|init).*"
+    "attention": "(?!get|make|create|build|init).*"
     "(attention|attn|dotproduct)(layer|module|fn|forward|np|numpy|torch|v?[0-9])?|sdpa",
     "decoder_block": "cross.*(block|layer)",
     "block": "(transformer|encoder|decoder|gpt2?|llama|bert|transformerencoder|transformerdecoder)(block|layer)",
     "gpt": ".*(gpt2?|llama)(model|lm|languagemodel)?|.*transformer(lm|languagemodel)",
 }
+# Functions that use a part, and are none themselves.
+CHORES = "(plot|show|visuali|print|draw|test|check|compare|bench|profile|time|demo|run|load|save|count).*"
 NEXT_TOKEN_MODELS = (
     "(?!.*(bert|encoder|masked|classif))(.*(gpt|llama|languagemodel|decoder|causal|bigram|next).*|.*lm(model)?)"
 )

@@ -95,6 +95,15 @@ class Outline:
             self._closures[definition] = found
         return self._closures[definition]
 
+    def ancestry(self, definition: Definition) -> set[str]:
+        """The names of a class's bases, and of theirs."""
+        found, waiting = set[str](), [definition]
+        for current in waiting:
+            for name in set(map(word, getattr(current.node, "bases", []))) - found:
+                found.add(name)
+                waiting += filter(None, [self.named(name, current)])
+        return found
+
     def vocabulary(self, definition: Definition) -> set[str]:
         return {name for used in self.closure(definition) for name in words(used.node)}
 
@@ -125,6 +134,16 @@ class Outline:
             }
             self._fields[definition, config] = read - {name for name in called if not names.setting_role(name)} - {""}
         return self._fields[definition, config]
+
+    def is_set_later(self, attribute: str) -> bool:
+        """Whether some method sets this attribute, and no constructor or forward pass does."""
+        setters = {
+            name
+            for definition in self.definitions
+            for name, method in methods(definition.node).items()
+            if any(word(node) == attribute and isinstance(getattr(node, "ctx", 0), ast.Store) for node in nodes(method))
+        }
+        return bool(setters) and not setters & {"__init__", "forward"}
 
     def holding(self, spot: Spot) -> Definition | None:
         inside = (d for d in self.definitions if d.node.lineno <= spot[1] <= (d.node.end_lineno or 0))

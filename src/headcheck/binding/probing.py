@@ -317,8 +317,9 @@ def _oddness(unit: Unit, anatomy: Anatomy) -> int:
 
 def _most_telling(failures: list[tuple[Attempt, Failure]]) -> tuple[Attempt, Failure]:
     """The first way of calling it is the likeliest; but one that got as far as a result says more."""
-    fair = [pair for pair in failures if not names.matches("(?s).*(double|float64).*", str(pair[1]))]  # our own type
-    return next((pair for pair in failures if isinstance(pair[1], Hollow)), (fair or failures)[0])
+    if names.matches("(?s).*(double|float64).*", str(failures[0][1])):  # that is our own type, so try theirs
+        failures = [pair for pair in failures if pair[0].recipe.dtype == torch.float32] or failures
+    return next((pair for pair in failures if isinstance(pair[1], Hollow)), failures[0])
 
 
 def _blamed(subject: Subject, failure: Failure) -> Failure:
@@ -331,10 +332,14 @@ def _blamed(subject: Subject, failure: Failure) -> Failure:
     unknown = getattr(error, "name", None) if isinstance(error, NameError) else None
     if supplier is not None and unknown in getattr(getattr(supplier, "namespace", None), "unknown", ()):
         return Unbound(f"It reads the global `{unknown}`, which only running the script would set.")
+    if isinstance(error, AttributeError) and subject.recipe.outline.is_set_later(error.name or ""):
+        return Unbound(f"It reads `{error.name}`, which only another of its methods sets. Set it in `__init__` too.")
     certain = isinstance(error, (NameError, NotImplementedError, SystemExit)) or "__init__() call" in str(error)
     guesses = [name for name, own in (supplier.strange.items() if supplier else []) if own is NOTHING]
     guesses += [name for name, hint in subject.recipe.hints.items() if isinstance(hint, int) and hint == PROBE.width]
     guesses += re.findall(r"'(?:int|float|bool)' object|of type '(?:int|float)'", str(error))  # a number of ours
+    if "'NoneType' object" in str(error) and subject.signature.left_out:
+        guesses += subject.signature.left_out
     guessed = (
         guesses or subject.signature.guessed or subject.kind == "additive" or "kwargs" in words(subject.definition.node)
     )

@@ -44,6 +44,7 @@ class Signature:
     tokens: bool = False
     numpy: bool = False
     guessed: bool = False  # some required argument has a role that its name does not vouch for
+    left_out: tuple[str, ...] = ()  # arguments that default to None, and have no role that headcheck knows
     fixed: dict[str, Any] = field(default_factory=dict)
     result: int = 0  # of the arrays that it returns, the output
 
@@ -65,10 +66,13 @@ def readings(function: Callable[..., Any], is_weight: Callable[[str], bool], cal
     streams = [
         name for name, role in roles.items() if role in ("?", "query", "key", "value", "memory", "source", "target")
     ]
+    blank = Signature(
+        "", {}, required, left_out=tuple(n for n, p in wanted.items() if not roles[n] and p.default is None)
+    )
     if len(streams) == 1 and required.intersection(ambiguous := [n for n, role in roles.items() if role == "targets"]):
-        yield Signature("", _with_streams(roles, {streams[0]: "memory", ambiguous[0]: "x"}), required, guessed=True)
+        yield blank.but(roles=_with_streams(roles, {streams[0]: "memory", ambiguous[0]: "x"}), guessed=True)
     for assigned, guessed in _stream_roles({name: roles[name] for name in streams}):
-        yield Signature("", _with_streams(roles, assigned), required, guessed=guessed)
+        yield blank.but(roles=_with_streams(roles, assigned), guessed=guessed)
 
 
 def _with_streams(roles: dict[str, str | None], assigned: dict[str, str]) -> dict[str, str]:
@@ -94,7 +98,7 @@ def _role(parameter: inspect.Parameter, first: bool, is_weight: Callable[[str], 
             return "mask" if sizes.issuperset(value.data.shape[-1:]) or value.data.shape[-1] == 1 else "parent"
         kept = role in ("mask", "causal", "cache", "use_cache", "offset", "tile", "n_train", "targets", "axis")
         return role if kept or (is_stream and call.arguments.get(name) is None) else "parent"
-    if first and not is_stream:
+    if (first and not is_stream) or (role == "cache" and default is NOTHING and names.plain(name) == "kv"):
         return "?"
     if role is None and is_weight(name):
         return "weight"

@@ -160,8 +160,11 @@ class Supplier:
         name, own = parameter.name, parameter.default
         note = getattr(parameter.annotation, "__name__", str(parameter.annotation)).rpartition(".")[2]
         declared = self._class(self.outline.named(note, self.root))
-        if own is NOTHING and depth < 3 and (part := self._submodule(name, declared)):
-            return self.construct(part, depth + 1)
+        wants_part = own is NOTHING or (own is None and depth == 0 and names.role_in(names.SUBMODULES, name) == "rope")
+        if wants_part and depth < 3 and (part := self._submodule(name, declared)):
+            return self._part(part, depth + 1)
+        if own is NOTHING and names.matches(".+(cls|class)", name) and (part := self._serving(name.rpartition("_")[0])):
+            return part
         calls = calls_of(owner.node, name) if owner and own is NOTHING else []
         if calls or (own is NOTHING and note == "Embedding"):
             return self._layer(name, is_class=any(not call.args for call in calls))
@@ -178,6 +181,16 @@ class Supplier:
             del self.strange[name]
             return False if note == "bool" else 0.0
         return value
+
+    def _part(self, kind: type, depth: int) -> Any:
+        """A rotation is as wide as a head, whatever it calls its width."""
+        values = self.values
+        if names.matches(names.KINDS["rope"], kind.__name__):
+            self.values = values | {"width": values["head_size"]}
+        try:
+            return self.construct(kind, depth)
+        finally:
+            self.values = values
 
     def _layer(self, name: str, is_class: bool) -> Any:
         """One of PyTorch's, for an argument that the code calls. No number would do."""
@@ -200,7 +213,11 @@ class Supplier:
         called = any(
             self.outline.find(self.outline.closure(self.root), lambda n: isinstance(n, ast.Call) and word(n) == name)
         )
-        kind = names.role_in(names.SUBMODULES, name) if called or not names.setting_role(name) else None
+        return self._serving(name) if called or not names.setting_role(name) else None
+
+    def _serving(self, name: str) -> type | None:
+        """The file's own class for a submodule of this name."""
+        kind = names.role_in(names.SUBMODULES, name)
         serving = (d for d in self.outline.helpers if kind and names.matches(names.KINDS[kind], d.name))
         return self._class(next((d for d in serving if d is not self.root), None))
 

@@ -12,7 +12,7 @@ from . import names
 from .guessing import has_waves
 from .outline import methods, nodes, word
 from .unit import Unit
-from .weights import Weight, follow
+from .weights import Weight, follow, walk
 
 
 def weights_meant_for_use(unit: Unit) -> list[Weight]:
@@ -97,10 +97,18 @@ def position_table(unit: Unit) -> Weight | None:
     return None
 
 
+def _holds_waves(unit: Unit) -> bool:
+    """Whether it is made with a sinusoid. A class that it names, and has not built, does not count."""
+    outline, built = unit.subject.recipe.outline, {type(member).__name__ for _, member, _ in walk(unit.instance.owner)}
+    maker = unit.subject.recipe.factory or unit.subject.definition
+    absent = [d for d in outline.closure(maker)[1:] if d.is_class and d.name not in built and has_waves(outline, d)]
+    return has_waves(outline, maker) and not absent
+
+
 def adds_positions(unit: Unit) -> bool:
     """Whether the model has a table of positions to add. Rotary positions act elsewhere."""
     subject = unit.subject
-    waves = has_waves(subject.recipe.outline, subject.recipe.factory or subject.definition) and subject.root is None
+    waves = subject.root is None and _holds_waves(unit)
     return subject.design.get("positions") != "rotary" and (
         subject.design.get("positions") == "sinusoidal" or waves or position_table(unit) is not None
     )

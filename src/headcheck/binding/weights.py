@@ -39,7 +39,7 @@ def as_tensor(array: Array) -> Tensor:
 
 
 def members(holder: Any) -> dict[Any, Any]:
-    if isinstance(holder, nn.Module):
+    if isinstance(holder, nn.Module) and "_modules" in vars(holder):  # not so without `super().__init__()`
         own = {name: value for name, value in vars(holder).items() if name not in _TORCH_FIELDS}
         return {**holder._parameters, **holder._buffers, **holder._modules, **own}
     if isinstance(holder, (list, tuple)):

@@ -8,6 +8,7 @@ from itertools import combinations
 
 from ..anatomy import Attention
 from ..anatomy.ops import EXPONENTIALS, REPEATS, STATISTICS, number
+from ..binding import names
 from ..binding.errors import DEBUG, RUN_FAILURES
 from ..binding.observing import reads_callers_mask
 from ..binding.outline import word, words
@@ -105,6 +106,14 @@ def _tying_line(scene: Scene) -> Spot | None:
     return next(scene.search(ties))
 
 
+def _rounding_line(scene: Scene) -> Spot | None:
+    def divides_by_heads(node: ast.AST) -> bool:
+        rounds = isinstance(node, ast.BinOp) and isinstance(node.op, ast.FloorDiv)
+        return rounds and any(names.setting_role(name, short=True) == "heads" for name in words(node))
+
+    return next(scene.search(divides_by_heads))
+
+
 def _head_line(scene: Scene) -> Spot | None:
     head = scene.unit.wiring.head
     return head.ops[0].spot if head else None
@@ -180,6 +189,7 @@ LOCATORS: dict[str, Callable[[Scene], Spot | None]] = {
     "softmax-overflow": _exponential,
     "qkv-projection-reused": _second_use,
     "heads-share-projection": lambda scene: scene.anatomy.attentions[0].projections["query"][0].spot,
+    "heads-do-not-divide": _rounding_line,
     "gqa-groups-mismatched": _repeat_of_values,
     "dropout-before-softmax": lambda scene: getattr(dropout_on_scores(scene.unit), "spot", None),
     "mask-fill-too-weak": _fill_line,

@@ -20,7 +20,7 @@ NEVER_LOCAL = frozenset({*sys.stdlib_module_names, "torch", "numpy", "headcheck"
 _NOT_SOURCE = (".*", "__pycache__", "__MACOSX", "site-packages", "node_modules", "*.egg-info", "wandb")
 _ENVIRONMENT_MARKS = ("pyvenv.cfg", "conda-meta")
 _PROJECT_MARKS = (".git", "pyproject.toml", "requirements.txt", "setup.py")
-_SCAFFOLDING = ("conftest.py", "setup.py", "test_*.py", "*_test.py")
+_SCAFFOLDING = ("conftest.py", "setup.py", "test_*.py", "*_test.py", "tests")
 
 
 def implementations_in(folder: Path) -> list[Path]:
@@ -49,7 +49,9 @@ def entry_files(path: Path) -> list[Path]:
     found = list(_walk(path))
     if not found:
         raise Refused(f"The folder {path} holds no .py file or .ipynb notebook. Put your code in it.")
-    return [file for file in found if not _matches(file.name, _SCAFFOLDING)] or found
+    return [
+        file for file in found if not any(_matches(part, _SCAFFOLDING) for part in file.relative_to(path).parts)
+    ] or found
 
 
 def _walk(folder: Path) -> Iterator[Path]:

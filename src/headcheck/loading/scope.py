@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import re
 import sys
+import traceback
 from collections.abc import Callable
 from types import CodeType, ModuleType
 from typing import Any
@@ -15,9 +16,8 @@ from .plan import Plan
 from .problems import Problem
 from .steps import Module, Step
 
-_NEEDS_MORE = re.compile(
-    r"UNKNOWN|'Lazy'|\bUnknown\b(?! \w)|(?i:\b(cuda|mps|nvidia)\b)"
-)  # than this machine or this run has
+# Errors that ask for more than this machine or this run has.
+_NEEDS_MORE = re.compile(r"UNKNOWN|'Lazy'|\bUnknown\b(?! \w)|(?i:\b(cuda|mps|nvidia)\b)")
 _serial = itertools.count()
 
 
@@ -28,6 +28,7 @@ class Scope:
         self.globals: dict[str, Any] = vars(self.object)
         self.globals["__file__"] = str(module.source.path)
         self.unknown: set[str] = set()
+        self.globals["__unknown_names__"] = self.unknown
         self.failed: dict[str, Problem] = {}
         self.defined: dict[str, tuple[Step, object]] = {}
         self.finished = False
@@ -70,7 +71,8 @@ class Scope:
         if isinstance(error, Work):
             self.why = str(error)
         elif isinstance(error, NameError):
-            if error.name not in self.unknown:
+            raised_in = [frame.f_globals for frame, _ in traceback.walk_tb(error.__traceback__)][-1]
+            if error.name not in raised_in.get("__unknown_names__", self.unknown):  # it may be another file's global
                 return False
             self.why = f"depends on {error.name}"
         elif isinstance(error, MemoryError):

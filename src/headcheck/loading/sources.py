@@ -47,7 +47,7 @@ def read_source(path: Path, name: str) -> Source:
         return Source(path, name)
     try:
         data = read_bytes(path)
-        if path.suffix.lower() == ".ipynb":
+        if path.suffix.lower() == ".ipynb" and data.strip():  # a blank file is what an editor makes for a new one
             return notebook_source(path, name, _cells_of(data, name))
         return _script_source(path, name, data)
     except Refused as refusal:

@@ -163,7 +163,7 @@ def _compare(result: Comparison, checkpoint: Checkpoint, unit: Unit, small: Unit
     }
     if result.matches:
         return
-    gpt2, everything = design_of(config), {}
+    gpt2, everything = design_of(config), dict[str, Any]()
     for difference in differences(small, config):
         alone = formula.logits(checkpoint, replace(gpt2, **difference.change), tokens)
         result.costs.append((difference, _gap(in_their_form(alone), theirs["logits"])))

@@ -87,8 +87,8 @@ def stages(unit: Unit, tokens: Tensor) -> dict[str, Tensor]:
     """All but the logits, as far as they can be followed."""
     inputs = given(unit, tokens)
     chain = wire(unit.dissect(inputs)).main
-    values = [value for step in chain.steps for value in (step.pre and step.pre.output, step.part.output)]
+    parts = [*(part for step in chain.steps for part in (step.pre, step.part)), chain.final]
     first = chain.steps[0].pre if chain.steps else None
-    values = [first and first.source, *values, chain.final and chain.final.output]
+    values = [first.source if first else None, *(part.output if part else None for part in parts)]
     named = zip(stage_names(unit.case.layers)[:-1], values, strict=False)
     return {name: to_ours(unit, value.data, inputs) for name, value in named if value}

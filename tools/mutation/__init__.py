@@ -1,0 +1,1 @@
+"""The mutation proof: `python -m tools.mutation`. See docs/proof.md."""
