@@ -5,6 +5,7 @@ from functools import partial
 from headcheck.binding.caching import in_pieces
 from headcheck.binding.decoding import (
     generated,
+    generates_from_cache,
     generator_of,
     is_full_at,
     logits_of,
@@ -71,6 +72,8 @@ def test_generation_keeps_the_latest_context(subject: Subject, case: Case) -> No
     unit = subject.build(case).at(length=context)
     prompt = prompt_for(unit)
     yours = generated(unit, prompt, STEPS)
+    if subject.design.get("positions") == "rotary" and generates_from_cache(unit):
+        raise NotApplicable("a rotary cache may slide, and so remember more than the context")
     expected = greedy(lambda tokens: logits_of(unit, tokens[:, -context:]), prompt, yours.shape[1])
     require(yours.equal(expected), f"Yours {yours.tolist()}, expected {expected.tolist()}.")
 

@@ -31,7 +31,7 @@ RANDOM = {"uniform", "normal", "randn", "rand", "randn_like", "rand_like", "kaim
 
 def is_projection(op: Op) -> bool:
     """An input times a weight matrix."""
-    return op.name in CONTRACTIONS and len(op.live_inputs) == 1 and any(value.learned for value in op.inputs)
+    return op.name in CONTRACTIONS and _reads_weights(op) and not is_lookup(op)
 
 
 def is_product(op: Op) -> bool:
@@ -40,11 +40,19 @@ def is_product(op: Op) -> bool:
 
 
 def is_lookup(op: Op) -> bool:
-    return op.name in LOOKUPS and len(op.live_inputs) == 1 and any(value.learned for value in op.inputs)
+    """Rows of a table, picked by index or by a product with one-hot vectors."""
+    if op.name in CONTRACTIONS and _reads_weights(op):
+        maker = before_layout(op.live_inputs[0]).op
+        return maker is not None and maker.name == "one_hot"
+    return op.name in LOOKUPS and _reads_weights(op)
 
 
 def is_bias(op: Op) -> bool:
-    return op.name == "add" and len(op.live_inputs) == 1 and any(value.learned for value in op.inputs)
+    return op.name == "add" and _reads_weights(op)
+
+
+def _reads_weights(op: Op) -> bool:
+    return len(op.live_inputs) == 1 and any(value.learned for value in op.inputs)
 
 
 def number(operand: object) -> float | None:

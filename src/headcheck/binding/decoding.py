@@ -125,6 +125,10 @@ def may_stop_early(unit: Unit) -> bool:
     return any(names.matches(".*(eos|eot|stop|end).*", name) and name != "append" for name in _generate_words(unit))
 
 
+def generates_from_cache(unit: Unit) -> bool:
+    return any(names.role_in(names.ARGUMENTS, name) == "cache" for name in _generate_words(unit))
+
+
 def _generate_words(unit: Unit) -> frozenset[str]:
     found = methods(unit.subject.definition.node)
     return words(found.get("generate") or found.get("sample") or unit.subject.definition.node)

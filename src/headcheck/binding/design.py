@@ -107,6 +107,9 @@ def _choose_output(unit: Unit, anatomy: Anatomy) -> Anatomy:
     last = next((part for part in anatomy.feed_forwards if part.ops[0].index > last.ops[0].index), last)
     following = [op for op in anatomy.ops if op.index > last.ops[-1].index and is_projection(op)]
     subject.tapped = not per_token(anatomy) or len(following) > 1
+    if subject.tapped and "shapes cannot be multiplied" in str(subject.stumble):
+        subject.stumble = None
+        raise Unbound("Its head takes one length only, so the model cannot be tried at others.")
     subject.instances.clear()
     return Unit(subject, unit.case).dissect(inputs) if subject.tapped else anatomy
 

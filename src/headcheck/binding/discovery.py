@@ -316,5 +316,7 @@ def _weigh(subject: Subject) -> None:
     if subject.kind in ("positions", "rope"):
         if has_weights:
             raise NoComponent("a learned table, which is checked in the model that uses it")
+        if subject.kind == "rope" and wanted and names.matches(names.TABLE_ARGUMENTS, wanted[0]):
+            raise NoComponent("a table of angles, which is checked in the attention that uses it")
     elif not has_weights and len(wanted) > 2:
         subject.kind, subject.weightless = "attention", True

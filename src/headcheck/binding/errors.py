@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from ..guard import Timeout
-from ..loading import MissingImport
+from ..loading import MissingImport, missing_behind
 from ..tracing import Spot
 
 DEBUG = bool(os.environ.get("HEADCHECK_DEBUG"))  # let headcheck's own errors through, with their tracebacks
@@ -82,4 +82,6 @@ def learner_code(owns: Callable[[str], bool]) -> Iterator[None]:
     except MissingImport as error:
         raise Unbound(str(error)) from error
     except (Exception, SystemExit) as error:
+        if missing := missing_behind(error):
+            raise Unbound(str(missing)) from error
         raise Crash(error, owns) from error

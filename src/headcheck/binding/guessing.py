@@ -6,7 +6,7 @@ import ast
 
 from ..loading import Definition
 from . import names
-from .outline import Outline, is_stub, methods, nodes, word, words
+from .outline import Outline, calls_of, is_stub, methods, nodes, word, words
 
 LIBRARY_ATTENTION = {"scaled_dot_product_attention", "MultiheadAttention", "multi_head_attention_forward"}
 LIBRARY_BLOCKS = {"TransformerEncoderLayer", "TransformerDecoderLayer"}
@@ -16,6 +16,7 @@ WRAPPERS = "(pre|post|add|addand)norm.*|.*(residual|sublayer|skip).*"
 DRIVERS = ".*(predictor|lightning|lit|task|module|wrapper)"
 DRIVER_METHODS = {"training_step", "validation_step"}
 SCRIPT_WORDS = {"backward", "load", "from_pretrained", "open", "load_state_dict", "parse_args", "step"}
+KERNEL_WORDS = {"triton", "program_id", "load_inline"}
 
 
 def attends(definition: Definition) -> bool:
@@ -66,7 +67,8 @@ def guess_kind(outline: Outline, definition: Definition, factory: Definition | N
     if names.matches(f"{names.CONFIGS}|{WRAPPERS}|.*(cache|dataset|tokenizer|trainer)", definition.name):
         return None
     bases = outline.ancestry(definition)
-    if "TestCase" in bases or definition.name.startswith("Test"):
+    is_record = not methods(definition.node) and any(isinstance(node, ast.AnnAssign) for node in definition.node.body)
+    if bases & {"TestCase", "Function"} or definition.name.startswith("Test") or is_record:
         return None
     if only_drives(outline, definition) and all(outline.named(base, definition) for base in bases - {"object", "ABC"}):
         return None
@@ -78,6 +80,7 @@ def guess_kind(outline: Outline, definition: Definition, factory: Definition | N
     maker = factory or definition
     said, parts = words(definition.node), [part for part in outline.closure(maker) if part not in (maker, definition)]
     inner = {names.role_in(names.KINDS, part.name) for part in parts}
+    inner |= _handed_in(definition)
     holds_attention = any(map(attends, (definition, *parts))) or bool(inner & {"attention", "head", "multi_head"})
     library = bool(outline.vocabulary(definition) & LIBRARY_BLOCKS) or _uses_library_model(definition)
     holds_blocks = library or holds_attention or "block" in inner
@@ -97,6 +100,14 @@ def guess_kind(outline: Outline, definition: Definition, factory: Definition | N
     return named
 
 
+def _handed_in(definition: Definition) -> set[str | None]:
+    """The kinds of part that its constructor takes, built or as a class, and that it calls."""
+    constructor = methods(definition.node).get("__init__")
+    taken = [argument.arg for argument in constructor.args.args] if constructor else []
+    called = (name.removesuffix("_cls").removesuffix("_class") for name in taken if calls_of(definition.node, name))
+    return {names.role_in(names.SUBMODULES, name) for name in called} & {"multi_head", "feed_forward"}
+
+
 def _uses_library_model(definition: Definition) -> bool:
     return any(
         isinstance(n, ast.Attribute) and n.attr == "Transformer" and word(n.value) == "nn"
@@ -113,11 +124,13 @@ def _function_kind(outline: Outline, definition: Definition) -> str | None:
     assert isinstance(definition.node, ast.FunctionDef | ast.AsyncFunctionDef)
     arguments = [argument.arg for argument in definition.node.args.args]
     named = names.role_in(names.KINDS, definition.name)
-    derivative = names.matches(".*(backward|backprop|grad|gradient|derivative).*", definition.name)
+    derivative = names.matches(".*(backward|bwd|backprop|grad|gradient|derivative).*", definition.name)
     if not arguments or derivative or words(definition.node) & SCRIPT_WORDS or product_of(outline, definition):
         return None
-    if names.matches(names.CHORES, definition.name):
+    if names.matches(names.CHORES, definition.name) or outline.vocabulary(definition) & KERNEL_WORDS:
         return None
+    if named != "positions" and all(names.setting_role(name) for name in arguments) and len(arguments) > 1:
+        return None  # it takes only sizes, so it makes a part and is none
     if named in ("softmax", "rope", "positions", "norm"):
         return named
     streams = {names.role_in(names.ARGUMENTS, name) for name in arguments} >= {"query", "key", "value"}

@@ -45,7 +45,7 @@ def _roles(recipe: Recipe, size: Size, base: dict[str, int], shapes: Shapes, kno
             role = None
         if "width" not in {*known, *hints.values()} and value == size.width and role in (*known, "context"):
             role = "width"  # nothing else can be
-        hints[name] = value if role is None or (role in known and role != "hidden") else role
+        hints[name] = value if role is None or (role in known and role not in ("hidden", "vocabulary")) else role
     return hints
 
 
@@ -59,7 +59,8 @@ def _role(before: Shapes, after: Shapes) -> str:
         return "nothing"
     if all(name in changed for name in matrices + tables) and matrices + tables:
         return "width"
-    if tables and tables[0] in changed:
+    with_head = any(name in changed for name in tables) and any(name in changed for name in matrices)
+    if with_head or (tables and tables[0] in changed):
         return "vocabulary"
     if any(name in changed for name in matrices):
         return "hidden"

@@ -81,7 +81,7 @@ def make_instance(
         instance.given = _free_arguments(subject, build)
     else:
         instance.given = {name: call.arguments[name] for name in subject.signature.having("parent")}
-    held = [*weights_of(owner), *weights_of(instance.given)]
+    held = [*weights_of(owner, build.root), *weights_of(instance.given)]
     if call is None:
         instance.weights = [*build.weights, *weights_of(instance.given)]
     else:  # by now it may also hold tensors from earlier calls, and be passed tables

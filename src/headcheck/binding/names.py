@@ -19,10 +19,11 @@ SETTINGS = {
     "layers": f"{_COUNT}{_SIDE}(hidden|transformer|attn)?(layer|block|blk)s(count|num)?|(n|num){_SIDE}(layer|block)"
     "|(layer|block)(count|num)|depth|nl|nx|(n|num)(encoders?|decoders?)",
     "segments": "typevocabsize|(n|num)(segments?|tokentypes?)",
-    "vocabulary": f"{_COUNT}d?{_SIDE}(vocab|voc|vocabulary|vocabs)({_SIZE}|num)?"
+    "vocabulary": f"{_COUNT}d?{_SIDE}(vocab|voc|vocabulary|vocabs)({_SIZE}|num)?{_SIDE}"
     "|(n|num)(tok|tokens?|words?|chars?|embeddings)",
     "window": "(sliding|local|attn|attention)?window(size|len|length)?",
-    "context": f"blocksize|bptt|nctx|(n|num|max)?{_SIDE}timesteps|(max)?{_SIDE}(seq|sequence|sent|sentence)(len|length|size)"
+    "context": f"blocksize|bptt|nctx|(n|num|max)?{_SIDE}timesteps"
+    f"|(max)?{_SIDE}(seq|sequence|sent|sentence)(len|length|size)"
     f"|max{_SIDE}(len|length|seq|t|tokens)|(max)?(context|ctx)(len|length|size|window)?"
     "|(max|n|num)(pos|position|positions|positional)(embeddings?|len|encoding)?",
     "hidden": f"(d|dim|n)?(ff|ffn|mlp|feedforward|inner|intermediate|pf)(num)?(hid|hidden|hiddens|inner)?{_SIZE}?"
@@ -83,6 +84,7 @@ ARGUMENTS = {
     "training": "(is)?train(ing)?(mode)?",
 }
 TOKEN_ARGUMENTS = ".*(idx|ids|tokens?|words?|sentence|indices)"
+TABLE_ARGUMENTS = "(max)?(seq|sequence)?(len|length)|(token)?(pos|positions?)(ids)?"
 PADDING_MASKS = ".*(pad|kpm|len|valid).*"
 SOURCE_MASKS = ".*(src|source|enc|memory|mem|cross|context).*|(e|kv)mask"
 CROSS_MASKS = ".*(memory|mem|cross|decenc|encdec).*|kvmask"

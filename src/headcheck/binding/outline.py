@@ -60,6 +60,14 @@ def calls_of(node: ast.AST, name: str) -> list[ast.Call]:
     return [n for n in nodes(node) if isinstance(n, ast.Call) and ast.unparse(n.func) in aliases]
 
 
+@cache
+def counts_tokens(node: ast.AST, name: str) -> bool:
+    """Whether an argument is the number of rows of a token table, whatever it is called."""
+    made = (n for n in nodes(node) if isinstance(n, ast.Assign) and word(n.value) == "Embedding")
+    tables = (n.value for n in made if "pos" not in word(n.targets[0]).lower() and isinstance(n.value, ast.Call))
+    return any(getattr(rows, "id", None) == name for table in tables for rows in table.args[:1])
+
+
 class Outline:
     def __init__(self, program: Program) -> None:
         self.program = program
@@ -91,9 +99,22 @@ class Outline:
                 used = (
                     self.named(name, current) for name in sorted(words(current.node) - methods(current.node).keys())
                 )
-                found += dict.fromkeys(other for other in used if other is not None and other not in found)
+                every = (*used, *self.halves(current).values())
+                found += dict.fromkeys(other for other in every if other is not None and other not in found)
             self._closures[definition] = found
         return self._closures[definition]
+
+    def halves(self, definition: Definition) -> dict[str, Definition]:
+        """For a class that is handed its `encoder` and `decoder`, the classes that are named for them."""
+        constructor = methods(definition.node).get("__init__")
+        taken = [argument.arg for argument in constructor.args.args] if constructor else []
+        sides = {name: (name.title(), f"Transformer{name.title()}") for name in ("encoder", "decoder") if name in taken}
+        found = {name: self.named(a, definition) or self.named(b, definition) for name, (a, b) in sides.items()}
+        embedding = {name: d for name, d in found.items() if d and d is not definition and self._embeds(d)}
+        return embedding if len(embedding) == 2 else {}
+
+    def _embeds(self, definition: Definition) -> bool:
+        return any("embed" in word(node).lower() for node in nodes(definition.node) if isinstance(node, ast.Call))
 
     def ancestry(self, definition: Definition) -> set[str]:
         """The names of a class's bases, and of theirs."""
@@ -129,11 +150,25 @@ class Outline:
             read = {
                 word(node) for node, name in holders if name and (name == config or names.matches(names.CONFIGS, name))
             }
+            read |= self._spread_into(definition, config)
             called = {
                 word(node) for node in every if isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute)
             }
             self._fields[definition, config] = read - {name for name in called if not names.setting_role(name)} - {""}
         return self._fields[definition, config]
+
+    def _spread_into(self, definition: Definition, config: str) -> set[str]:
+        """The required arguments, and the sizes, of each class that is built from `**config`."""
+        wanted: set[str] = set()
+        for call in (node for node in nodes(definition.node) if isinstance(node, ast.Call)):
+            built = self.named(word(call), definition)
+            constructor = methods(built.node).get("__init__") if built else None
+            if constructor and any(not k.arg and word(k.value) == config for k in call.keywords):
+                taken = [argument.arg for argument in constructor.args.args[1 + len(call.args) :]]
+                required = taken[: -len(constructor.args.defaults) or None]
+                sizes = (name for name in taken if names.setting_role(name) in ("width", "heads", "context", "dropout"))
+                wanted |= {*required, *sizes} - {k.arg for k in call.keywords}
+        return wanted
 
     def is_set_later(self, attribute: str) -> bool:
         """Whether some method sets this attribute, and no constructor or forward pass does."""
@@ -178,7 +213,11 @@ class Outline:
     @cached_property
     def helpers(self) -> list[Definition]:
         """Classes that may be needed to build or call another, though it does not name them."""
-        wanted = (names.CONFIGS, names.ARGUMENTS["cache"], *(names.KINDS[kind] for kind in names.SUBMODULES))
+        wanted = (
+            names.CONFIGS,
+            names.ARGUMENTS["cache"],
+            *(names.KINDS[kind] for kind in (*names.SUBMODULES, "attention")),
+        )
         classes = [definition for definition in self.definitions if definition.is_class]
         return [d for d in classes if "dataclass" in words(d.node) or any(names.matches(p, d.name) for p in wanted)]
 

@@ -338,6 +338,10 @@ def _blamed(subject: Subject, failure: Failure) -> Failure:
     guesses = [name for name, own in (supplier.strange.items() if supplier else []) if own is NOTHING]
     guesses += [name for name, hint in subject.recipe.hints.items() if isinstance(hint, int) and hint == PROBE.width]
     guesses += re.findall(r"'(?:int|float|bool)' object|of type '(?:int|float)'", str(error))  # a number of ours
+    guesses += list(subject.recipe.hints) * failure.refusal
+    is_half = names.matches("(?!.*encoder).*decoder", subject.definition.name) and subject.signature.having("memory")
+    if is_half and subject.signature.tokens:
+        return Unbound("It is the decoder's half of a model. Add the class that joins it to its encoder.")
     if "'NoneType' object" in str(error) and subject.signature.left_out:
         guesses += subject.signature.left_out
     guessed = (

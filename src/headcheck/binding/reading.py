@@ -193,18 +193,23 @@ def _embedding(anatomy: Anatomy, chain: Chain, is_source: bool, choices: Choices
     part = next((part for part in anatomy.embeddings if stream in part.output.origins), None)
     if part is None:
         return None
-    table = as_tensor(part.weights[0].data)
-    width = table.shape[-1]
-    layer = EmbeddingLayer(table, _valid_scale(chain.entry.get(part.output, 1.0), width))
+    width = part.output.data.shape[-1]
+    layer = EmbeddingLayer(_by_rows(part.weights[0], width), _valid_scale(chain.entry.get(part.output, 1.0), width))
     for term, times in chain.entry.items():
         if not term.live:
             _add_table(layer, term, times, choices)
     return layer
 
 
+def _by_rows(weight: Value, width: int) -> Tensor:
+    """A table that multiplies one-hot vectors may keep its entries in columns."""
+    table = as_tensor(weight.data)
+    return table.T if table.ndim == 2 and table.shape[0] == width != table.shape[1] else table
+
+
 def _add_table(layer: EmbeddingLayer, term: Value, times: float, choices: Choices) -> None:
     width = layer.table.shape[-1]
-    tables = [as_tensor(w.data) for w in (weights_in([term.op]) if term.op else [term] if term.learned else [])]
+    tables = [_by_rows(w, width) for w in (weights_in([term.op]) if term.op else [term] if term.learned else [])]
     layer.segments += [table for table in tables if table.numel() < FEWEST_POSITIONS * width]
     learned = [table for table in tables if table.numel() >= FEWEST_POSITIONS * width]
     if learned:

@@ -16,7 +16,7 @@ from ..loading import UNKNOWN, Definition, Namespace
 from . import names
 from .case import VOCABULARY, WINDOW, Size
 from .errors import Unbound
-from .outline import Outline, calls_of, methods, nodes, word, words
+from .outline import Outline, calls_of, counts_tokens, methods, nodes, word, words
 
 NOTHING: Any = inspect.Parameter.empty
 SIZES = ("width", "heads", "kv_heads", "head_size", "hidden", "layers", "vocabulary", "context", "window", "multiple")
@@ -160,6 +160,11 @@ class Supplier:
         name, own = parameter.name, parameter.default
         note = getattr(parameter.annotation, "__name__", str(parameter.annotation)).rpartition(".")[2]
         declared = self._class(self.outline.named(note, self.root))
+        half = self._class(self.outline.halves(owner).get(name)) if owner else None
+        if half is not None and own is NOTHING:
+            return self.construct(half, depth + 1)
+        if owner and counts_tokens(owner.node, name) and names.setting_role(name) in (None, "width", "width_or_hidden"):
+            name = "vocab_size"
         wants_part = own is NOTHING or (own is None and depth == 0 and names.role_in(names.SUBMODULES, name) == "rope")
         if wants_part and depth < 3 and (part := self._submodule(name, declared)):
             return self._part(part, depth + 1)
@@ -175,8 +180,14 @@ class Supplier:
             if self._is_config(own):
                 return self._refilled(own) if own else own
             if own is NOTHING or (own is None and len(among) == 1):
-                return self._config(name, declared, depth)
-        value = self.value(name, own, among, short=True)
+                is_dict = note.lower().startswith("dict")
+                return (
+                    self._classless(self.outline.fields(self.root, name))
+                    if is_dict
+                    else self._config(name, declared, depth)
+                )
+        sizes = [other for other in among if not (owner and counts_tokens(owner.node, other))]
+        value = self.value(name, own, sizes, short=True)
         if value is NOTHING and note in ("bool", "float"):
             del self.strange[name]
             return False if note == "bool" else 0.0
@@ -218,7 +229,8 @@ class Supplier:
     def _serving(self, name: str) -> type | None:
         """The file's own class for a submodule of this name."""
         kind = names.role_in(names.SUBMODULES, name)
-        serving = (d for d in self.outline.helpers if kind and names.matches(names.KINDS[kind], d.name))
+        patterns = [names.KINDS[kind], *[names.KINDS["attention"]] * (kind == "multi_head")] if kind else []
+        serving = (d for pattern in patterns for d in self.outline.helpers if names.matches(pattern, d.name))
         return self._class(next((d for d in serving if d is not self.root), None))
 
     def _class(self, definition: Definition | None) -> type | None:

@@ -52,9 +52,9 @@ def members(holder: Any) -> dict[Any, Any]:
     return vars(holder) if is_plain else {}
 
 
-def walk(root: Any) -> Iterator[tuple[Path, Any, Any]]:
-    """Everything that an object holds, once each: (path, member, holder)."""
-    seen = {id(root)}
+def walk(root: Any, parent: Any = None) -> Iterator[tuple[Path, Any, Any]]:
+    """Everything that an object holds, once each: (path, member, holder). A link back to `parent` is not followed."""
+    seen = {id(root), id(parent)}
     waiting: list[tuple[Path, Any]] = [((), root)]
     for path, holder in waiting:
         for key, member in members(holder).items():
@@ -83,8 +83,8 @@ def leave_training_mode(root: Any) -> None:
                 vars(holder)[name] = False
 
 
-def weights_of(root: Any) -> list[Weight]:
-    return [Weight(*found) for found in walk(root) if _is_weight(*found)]
+def weights_of(root: Any, parent: Any = None) -> list[Weight]:
+    return [Weight(*found) for found in walk(root, parent) if _is_weight(*found)]
 
 
 def _is_weight(path: Path, member: Any, holder: Any) -> bool:
@@ -94,7 +94,7 @@ def _is_weight(path: Path, member: Any, holder: Any) -> bool:
         return False
     if isinstance(holder, nn.Module) and (path[-1] in holder._buffers or member.ndim < 2):
         return False
-    if isinstance(path[-1], str) and names.matches(NOT_WEIGHTS, path[-1]):
+    if names.matches(NOT_WEIGHTS, next((key for key in reversed(path) if isinstance(key, str)), "")):
         return False
     # Masks and position tables hold exact zeros and ones among other numbers; weights are even, or random.
     numbers = as_tensor(member)

@@ -116,7 +116,7 @@ def _rounding_line(scene: Scene) -> Spot | None:
 
 def _head_line(scene: Scene) -> Spot | None:
     head = scene.unit.wiring.head
-    return head.ops[0].spot if head else None
+    return scene.where_joined(head, scene.unit.anatomy) if head else None
 
 
 def _head_made(scene: Scene) -> Spot | None:

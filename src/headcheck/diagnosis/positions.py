@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from ..anatomy import wire
-from ..binding.outline import nodes, word
+from ..binding.outline import nodes, word, words
 from ..binding.subject import MODELS
 from ..binding.usage import adds_positions
 from ..oracle import agree, merge_heads, split_heads
@@ -63,8 +63,7 @@ def tables(scene: Scene) -> Iterator[Cause]:
         odd = next((term.op.spot for term in entry if term.live and term.op), scene.own_spot)
         yield Cause(None, odd, "The first block should read each token's embedding plus its position's.", MATCHES)
     elif not terms and adds_positions(unit):
-        lookup = anatomy.embeddings[-1].ops[0]
-        yield Cause("position-never-added", lookup.spot, checks=("positions_matter",))
+        yield Cause("position-never-added", _lookup_line(scene), checks=("positions_matter",))
     elif len(terms) == 1 and embedding.positions is not None and not embedding.segments:
         tokens = unit.input().x
         source = next(term for term in entry if term.live)
@@ -80,6 +79,14 @@ def tables(scene: Scene) -> Iterator[Cause]:
         )
         expected = embedding.positions(torch.arange(tokens.shape[1]), added.shape[-1]).expand_as(added)
         yield from _slips(scene, added, expected, ancestors(terms), not terms[0].learned)
+
+
+def _lookup_line(scene: Scene) -> Spot | None:
+    """Where the tokens are embedded: outside a class that is only a table."""
+    lookup = scene.anatomy.embeddings[-1].ops[0]
+    holder = scene.outline.holding(lookup.spot) if lookup.spot else None
+    is_table = holder is not None and not any("pos" in name.lower() or name == "pe" for name in words(holder.node))
+    return (lookup.call.spot if is_table else None) or lookup.spot
 
 
 def _slips(scene: Scene, added: Tensor, expected: Tensor, ops: list[Op], sinusoid: bool) -> Iterator[Cause]:

@@ -10,7 +10,7 @@ program          what the rest of headcheck sees
 from .execution import Namespace
 from .files import implementations_in
 from .gate import UNKNOWN
-from .lazy import MissingImport
+from .lazy import MissingImport, missing_behind
 from .problems import Problem
 from .program import Definition, Program, load, load_cells, setter_place
 
@@ -24,5 +24,6 @@ __all__ = [
     "implementations_in",
     "load",
     "load_cells",
+    "missing_behind",
     "setter_place",
 ]

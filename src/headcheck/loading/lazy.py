@@ -6,6 +6,7 @@ import builtins
 import importlib
 import operator
 import sys
+import traceback
 from collections.abc import Callable
 from importlib.util import find_spec
 from typing import Any
@@ -98,6 +99,18 @@ class Lazy:
 
     def __repr__(self) -> str:
         return f"<{'.'.join((self.__module, *self.__attributes))}, imported when used>"
+
+
+def missing_behind(error: BaseException) -> MissingImport | None:
+    """Compiled code refuses a stand-in without resolving it. If what it stands for is missing, that is the cause."""
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)] if "Lazy" in str(error) else []
+    for value in (frame.f_globals.get(name) for frame in reversed(frames) for name in frame.f_code.co_names):
+        try:
+            if type(value) is Lazy:
+                value._resolve()
+        except MissingImport as missing:
+            return missing
+    return None
 
 
 def _forward(function: Callable[..., Any], reflected: bool = False) -> Callable[..., Any]:

@@ -1,0 +1,34 @@
+"""Each style is accepted as it is, and a slip in it is still caught."""
+
+import sys
+from pathlib import Path
+
+import pytest
+
+if sys.version_info >= (3, 11):
+    import tomllib
+else:
+    import tomli as tomllib
+
+STYLES = tomllib.loads(Path(__file__).with_name("styles.toml").read_text(encoding="utf-8"))
+
+
+def changes_of(name):
+    return {key: value for key, value in STYLES[name].items() if key not in ("kind", "slip")}
+
+
+@pytest.mark.parametrize("name", STYLES)
+def test_a_style_passes(name, check):
+    report = check(**changes_of(name))
+    assert [result for result in report.checks if result.outcome not in ("passed", "skipped")] == []
+    assert report.status == "passed"
+    assert report.components[-1].kind == STYLES[name].get("kind", "gpt")
+
+
+@pytest.mark.parametrize("name", STYLES)
+def test_a_slip_in_a_style_is_named(name, check):
+    changes = changes_of(name)
+    changes["edits"] = [*changes.get("edits", []), STYLES[name].get("slip", ["triu(1)", "triu(2)"])]
+    report = check(**changes)
+    assert report.status == "failed"
+    assert report.findings[0].fault not in (None, "crash")

@@ -1,0 +1,96 @@
+"""What headcheck cannot bind or has no formula for is never passed, and never blamed on the learner."""
+
+import pytest
+
+PLANNED = [
+    ["def __init__(self, width, heads):", "def __init__(self, plan):\n        width, heads = map(int, plan.split('x'))"]
+]
+BIAS = ["** 0.5\n", "** 0.5 + 0.1 * torch.arange(x.shape[1])\n"]
+
+
+def reasons(report):
+    return " ".join(result.reason for result in report.checks if result.outcome == "unchecked")
+
+
+def test_a_builder_is_offered_and_works_once_it_is_filled_in(check):
+    report = check(keep=["Attention"], edits=PLANNED)
+    assert report.status == "unchecked"
+    builder = report.components[0].builder
+    assert builder.startswith("def build_for_headcheck_Attention(width, heads,") and "plan=...," in builder
+    filled = builder.replace("...", 'f"{width}x{heads}"')
+    assert check(keep=["Attention"], edits=PLANNED, more=filled).status == "passed"
+    assert check(keep=["Attention"], edits=[*PLANNED, ["triu(1)", "triu(2)"]], more=filled).status == "failed"
+
+
+def test_a_design_with_no_formula_is_still_held_to_causality(check):
+    report = check(edits=[BIAS])
+    assert report.status == "unchecked" and "no formula" in reasons(report)
+    assert check(edits=[BIAS, ["triu(1)", "triu(2)"]]).status == "failed"
+
+
+def test_a_design_with_no_formula_still_needs_a_scale(check):
+    report = check(keep=["Attention"], edits=[BIAS, [" / k.shape[-1] ** 0.5", ""]])
+    assert report.findings[0].fault == "scale-missing"
+
+
+@pytest.mark.parametrize(
+    ("changes", "said"),
+    [
+        (
+            {"edits": [["        return self.out(", "        self.phase\n        return self.out("],
+                       ["    def forward(self, x):\n        q", "    def start(self):\n        self.phase = 1\n\n"
+                        "    def forward(self, x):\n        q"]], "keep": ["Attention"]},
+            "only another of its methods sets",
+        ),
+        (
+            {"edits": [["(self, x):\n        q", "(self, x, extra=None):\n        extra.shape\n        q"]],
+             "keep": ["Attention"]},
+            "found no way to call it",
+        ),
+        (
+            {"edits": [["from torch import nn\n", "from torch import nn\nfrom my_settings import PLACE\n"],
+                       [".triu(1)", ".triu(1).to(PLACE)"]]},
+            "needs my_settings",
+        ),
+        (
+            {"edits": [["nn.Linear(width, vocab_size)", "nn.Linear(context * width, 2)"],
+                       ["self.norm(self.blocks(x))", "self.norm(self.blocks(x)).flatten(1)"]]},
+            "one length only",
+        ),
+        ({"source": "translator.py", "keep": ["Decoder"]}, "decoder's half"),
+    ],
+)  # fmt: skip
+def test_a_crash_that_may_be_our_own_doing_is_not_blamed(changes, said, check):
+    report = check(**changes)
+    assert report.status == "unchecked" and said in reasons(report)
+
+
+def test_a_constructor_that_is_not_written_says_so(check):
+    stub = "class CausalSelfAttention(nn.Module):\n    def __init__(self, config):\n        pass\n\n"
+    report = check(keep=[], more=f"{stub}    def forward(self, x):\n        pass\n")
+    assert report.findings[0].fault == "not-written"
+
+
+def test_a_crash_is_blamed_on_its_own_line_in_code_that_needs_float32(check):
+    narrow = ["nn.Linear(width, 3 * width)", "nn.Linear(width, 3 * width, dtype=torch.float32)"]
+    report = check(keep=["Attention"], edits=[narrow, ["k.mT", "k"]])
+    assert report.status == "failed" and "scores = " in report.findings[0].code
+
+
+def test_an_endless_loop_is_blamed_on_its_line(check):
+    loop = ["        return self.out(", "        while True: pass\n        return self.out("]
+    report = check(keep=["Attention"], edits=[loop], seconds=3)
+    assert report.status == "failed" and report.findings[0].code == "while True: pass"
+
+
+def test_what_lies_about_in_a_folder_changes_nothing(check):
+    beside = {
+        "new.ipynb": "",
+        "tests/adapters.py": "def my_softmax(x):\n    raise NotImplementedError\n",
+        "logs.py": "with open('level.txt') as file:\n    level = file.read()\n\ndef log_level():\n    return level\n",
+    }
+    used = [
+        "class Attention(nn.Module):\n",
+        "from logs import log_level\n\nclass Attention(nn.Module):\n    a = log_level()\n",
+    ]
+    assert check(beside=beside, edits=[used]).status == "passed"
