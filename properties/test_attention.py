@@ -1,9 +1,11 @@
 """Attention gives each query an average of the values, weighted by how well their keys match it."""
 
+from contextlib import suppress
+
 import torch
 
 from headcheck.binding import Blocked, Crash, Inputs
-from headcheck.binding.peeking import attention_weights, mixed_and_values, renormalises
+from headcheck.binding.peeking import attention_weights, mixed_and_values, renormalises, works_in_tiles
 from headcheck.oracle import stock
 from headcheck.suite import (
     ATTENTIONS,
@@ -157,6 +159,31 @@ def test_uneven_heads_are_refused_or_right(subject: Subject, case: Case) -> None
     except Unbound:
         raise NotApplicable("its heads then differ in size") from None
     assert_same(output, expected, "PyTorch's")
+
+
+@invariant(of="multi_head", when=lambda s: s.varies("heads") and s.varies("width"), cases=cases(layers=1))
+def test_a_common_size_is_accepted(subject: Subject, case: Case) -> None:
+    """It can be built with 2, 4 or 8 heads of size 64.
+
+    Code may refuse a size that it cannot compute, and that size is passed over. It may not refuse them all.
+    """
+    for heads in (2, 4, 8):
+        with suppress(Crash, Blocked):
+            Unit(subject, subject.in_layout(Case(heads=heads, head_size=64)))
+            return
+    require(False, "It refuses the widths 128, 256 and 512.")
+
+
+@invariant(of="attention", when=works_in_tiles, cases=cases(batch=1, heads=1, masked=False), needs="matches_sdpa")
+def test_long_sequences_match_too(subject: Subject, case: Case) -> None:
+    """Tiled attention also equals PyTorch's on hundreds of tokens.
+
+    A short sequence fits into one tile of a realistic size, and then none of the tiling runs.
+    """
+    length = 400 if subject.signature.having("tile") else 140  # its own tiles may be tiny, and slow
+    unit = subject.build(Case(head_size=4, causal=case.causal)).at(length=length, keys=length)
+    inputs = unit.input().with_options(tile=130) if subject.signature.having("tile") else unit.input()
+    assert_same(unit(inputs), unit.expected(inputs), "PyTorch's")
 
 
 @invariant(of="attention", when=lambda subject: subject.signature.having("tile"), cases=cases(min_length=3))

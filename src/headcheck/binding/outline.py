@@ -110,7 +110,7 @@ class Outline:
         taken = [argument.arg for argument in constructor.args.args] if constructor else []
         sides = {name: (name.title(), f"Transformer{name.title()}") for name in ("encoder", "decoder") if name in taken}
         found = {name: self.named(a, definition) or self.named(b, definition) for name, (a, b) in sides.items()}
-        embedding = {name: d for name, d in found.items() if d and d is not definition and self._embeds(d)}
+        embedding = {str(name): d for name, d in found.items() if d and d is not definition and self._embeds(d)}
         return embedding if len(embedding) == 2 else {}
 
     def _embeds(self, definition: Definition) -> bool:

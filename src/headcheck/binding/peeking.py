@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import ast
+
 import torch
 from torch import Tensor
 
@@ -12,6 +14,8 @@ from ..tracing import Op, tensor
 from .errors import Hollow, NotApplicable
 from .inputs import Inputs
 from .observing import masks_after_softmax, observe, weights_of_part
+from .outline import nodes, word
+from .subject import Subject
 from .unit import Unit
 
 
@@ -88,6 +92,14 @@ def mixed_and_values(unit: Unit, inputs: Inputs) -> tuple[Tensor, Tensor]:
     with unit.changed_weights():
         layer.out.write(torch.eye(*layer.out.index.shape), 0.0)
         return unit.afresh(inputs)[..., :shown], values[..., :shown]
+
+
+def works_in_tiles(subject: Subject) -> bool:
+    """Whether it steps through its keys, and holds nothing that limits their number."""
+    loops = [node for node in nodes(subject.definition.node) if isinstance(node, ast.Call) and word(node) == "range"]
+    tiled = subject.signature.having("tile") or any(len(loop.args) == 3 for loop in loops)
+    limited = subject.signature.having("parent") or (subject.varies("context") and subject.definition.is_class)
+    return subject.weightless and bool(tiled) and not limited
 
 
 def additive_weights(unit: Unit) -> Tensor:

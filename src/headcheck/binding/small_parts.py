@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import replace
 
 from ..oracle import Style, agree
@@ -40,7 +41,7 @@ def misfit(unit: Unit) -> int:
 
 
 def _unless_batched(unit: Unit) -> int:
-    """Code that speaks of batches is not let off by being right on a single sequence."""
+    """Code that speaks of batches, or of leading axes, is not let off by being right on a single sequence."""
     subject = unit.subject
-    spoken = "batch" in subject.recipe.outline.text(subject.definition).lower()
+    spoken = re.search(r"batch|# .*\(\.\.\., ", subject.recipe.outline.text(subject.definition).lower())
     return 9 if spoken and not subject.is_batched and subject.root is None else 0
