@@ -136,7 +136,12 @@ def role_in(table: dict[str, str], name: str) -> str | None:
 
 def setting_role(name: str, among: Iterable[str] = (), short: bool = False) -> str | None:
     """`among` are the names that stand beside it."""
-    role = role_in(SETTINGS, name) or (role_in(SHORT_SETTINGS, name) if short else None)
+    role = _setting(name, short)
     if role == "width_or_hidden":
-        return "hidden" if any(role_in(SETTINGS, other) == "width" for other in among) else "width"
+        return "hidden" if any(_setting(other, False) == "width" for other in among) else "width"
     return role
+
+
+@cache
+def _setting(name: str, short: bool) -> str | None:
+    return role_in(SETTINGS, name) or (role_in(SHORT_SETTINGS, name) if short else None)

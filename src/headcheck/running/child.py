@@ -51,6 +51,7 @@ def import_engine() -> None:
         catalogue()
     finally:
         gc.freeze()
+        gc.set_threshold(50_000)  # a check makes many small objects, and keeps most of them
         gc.enable()
 
 
