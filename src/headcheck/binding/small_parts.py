@@ -8,10 +8,12 @@ from dataclasses import replace
 from ..oracle import Style, agree
 from ..oracle.fitting import best_fit, clean_fit
 from ..oracle.positions import ropes, sinusoids
-from .errors import Hollow
+from .errors import Hollow, Unbound
 from .observing import observe
 from .reading import Choices
 from .unit import Unit
+
+BATCHED_SHAPE = r"[(\[](batch\w*, \w+,|\.\.\., \w+, [\w ]+\))"  # "(batch, length, width)", "(..., queries, size)"
 
 
 def misfit(unit: Unit) -> int:
@@ -41,7 +43,11 @@ def misfit(unit: Unit) -> int:
 
 
 def _unless_batched(unit: Unit) -> int:
-    """Code that speaks of batches, or of leading axes, is not let off by being right on a single sequence."""
+    """Code that speaks of batches is not let off by being right on a single sequence."""
     subject = unit.subject
-    spoken = re.search(r"batch|# .*\(\.\.\., ", subject.recipe.outline.text(subject.definition).lower())
-    return 9 if spoken and not subject.is_batched and subject.root is None else 0
+    if subject.is_batched or subject.root is not None:
+        return 0
+    text = subject.recipe.outline.text(subject.definition).lower()
+    if subject.kind == "attention" and re.search(BATCHED_SHAPE, text):
+        raise Unbound("It works on one sequence only, though its own comments give it a batch.")
+    return 9 * ("batch" in text)
