@@ -47,7 +47,7 @@ FLOOR, COLD, CLEAN, FAULTY = (
 )
 FIRST, WHOLE = "`--watch`, save to first verdict", "`--watch`, save to whole report"
 TARGETS = {COLD: "3 times, 500 MB", FIRST: "1 time"}
-VERDICT = re.compile(r"Passes now|Still fails|PASSED|FAILED|UNCHECKED|error|warning")
+VERDICT = re.compile(r"Passes now|Fails now|Still (passes|fails)|PASSED|FAILED|UNCHECKED|error|warning")
 
 
 @dataclass(frozen=True)

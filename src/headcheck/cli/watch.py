@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -65,12 +66,22 @@ def _again(checker: Checker, stale: list[str], latest: dict[str, Report]) -> lis
     print(f"\n--- {time.strftime('%H:%M:%S')} ".ljust(console.style().width, "-"), flush=True)
     failed = {path: changes.failed(latest[path]) for path in stale}
     untold = set(stale)
+    waiting = {path: Counter(check.component for check in latest[path].checks) for path in stale}
 
     def tell_early(path: str, result: CheckResult) -> None:
-        if path in untold and (result.component, result.id) in failed[path] and result.outcome in _EARLY:
+        """One line at once: on a check that failed last time or, if none did, on the first part to finish or fail."""
+        name, verdict = result.component or path, ""
+        waiting[path][result.component] -= result.outcome in ("passed", "skipped")
+        if (result.component, result.id) in failed[path] and result.outcome in _EARLY:
+            verdict = f"{_EARLY[result.outcome]}: {name} {result.id}"
+        elif not failed[path] and result.outcome == "failed":
+            verdict = f"Fails now: {name} {result.id}"
+        elif not failed[path] and result.component and not waiting[path][result.component]:
+            verdict = f"Still passes: {name}. Checking the rest ..."
+        if verdict and path in untold:
             untold.remove(path)
             console.status()
-            print(words.clean(f"{_EARLY[result.outcome]}: {result.component or path} {result.id}\n"), flush=True)
+            print(words.clean(f"{verdict}\n"), flush=True)
 
     news = []
     for report in checker.examine(stale, failed, None if checker.assignment else tell_early):
