@@ -21,6 +21,8 @@ def test_each_save_is_checked_and_compared_with_the_last(write):
             assert "error[scale-missing]" in screen()
             write("right", "mine.py")
             fixed = screen()
+            write("weak", "mine.py")
+            still = screen()
             write("unscaled", "mine.py")
             broken = screen()
         finally:
@@ -28,4 +30,5 @@ def test_each_save_is_checked_and_compared_with_the_last(write):
             watcher.kill()
     assert fixed.index("Passes now: CausalHead") < fixed.index("Fixed: scale-missing in CausalHead")
     assert "PASSED mine.py" in fixed
+    assert "Still passes: CausalHead" in still and "Fails now: CausalHead" in broken
     assert "Broke: scale-missing in CausalHead" in broken
