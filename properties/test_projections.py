@@ -10,6 +10,11 @@ def has_projections(subject: Subject) -> bool:
     return not subject.weightless
 
 
+def reuses_weights(linear: Linear) -> bool:
+    used = linear.index[linear.index > 0]
+    return len(used.unique()) < len(used)
+
+
 def groups(linear: Linear, heads: int) -> list[int]:
     """For each head, the first head that has the same weights."""
     rows = linear.index.view(heads, -1).tolist()
@@ -32,10 +37,25 @@ def test_projections_are_distinct(subject: Subject, case: Case) -> None:
             require(not first.shares_with(second), f"The {name} come from the same weights.")
 
 
+@invariant(of=["multi_head", *BLOCKS], cases=cases(min_heads=2), needs="projections_are_distinct")
+def test_heads_cover_their_projections(subject: Subject, case: Case) -> None:
+    """Every channel that the projections compute goes to some head.
+
+    Slices that overlap or repeat give several heads the same channels, and leave the others unread.
+    """
+    linears = subject.build(case).attentions[0].projections
+    if not reuses_weights(linears[0]):
+        return
+    used = set().union(*(linear.addresses(linear.index) for linear in linears))
+    matrices = {weight.data_ptr(): weight for linear in linears for weight in linear.weights if weight.ndim > 1}
+    total = sum(weight.numel() for weight in matrices.values())
+    require(len(used) >= total, f"The heads read {len(used)} of the projections' {total} weights.")
+
+
 @invariant(
     of=["multi_head", *BLOCKS],
     cases=cases(min_heads=2),
-    needs="projections_are_distinct",
+    needs=["projections_are_distinct", "heads_cover_their_projections"],
     fault="heads-share-projection",
 )
 def test_each_head_has_its_own_queries(subject: Subject, case: Case) -> None:
@@ -44,8 +64,7 @@ def test_each_head_has_its_own_queries(subject: Subject, case: Case) -> None:
     Heads that share one small matrix cannot learn to look for different things.
     """
     for layer in subject.build(case).attentions:
-        used = layer.projections[0].index
-        require(len(used[used > 0].unique()) == int((used > 0).sum()), "The heads use the same query weights.")
+        require(not reuses_weights(layer.projections[0]), "The heads use the same query weights.")
 
 
 @invariant(

@@ -18,7 +18,7 @@ PAGES = [ROOT / "README.md", ROOT / "implementations" / "README.md", *sorted((RO
 EXAMPLE = ROOT / "docs" / "example" / "gpt.py"
 BLOCKS = [block for page in PAGES for block in re.findall(r"(?ms)^ *```\w*\n(.*?)^ *```", page.read_text("utf-8"))]
 COMMANDS = sorted(
-    {line for block in BLOCKS for line in re.findall(r"(?m)^ *((?:headcheck|pytest)\b.*?) *(?:#.*)?$", block)}
+    {line for block in BLOCKS for line in re.findall(r"(?m)^ *((?:headcheck|pytest)(?: .*?)??) *(?:#.*)?$", block)}
 )
 # These need the network, another machine or minutes, or never end. Other tests run them, so here they are only parsed.
 ONLY_PARSED = "gpt2 gpt.py|--tx|--watch|--thorough|bench|lab order"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ..tracing import Value
 from .ops import before_layout, factor
-from .parts import Anatomy, Part
+from .parts import Anatomy, Norm, Part
 
 Sum = dict[Value, float]  # each term is an input, a part's output, a fixed table, or a step that is no sum
 
@@ -20,6 +20,7 @@ def plus(*sums: Sum, last: float = 1.0) -> Sum:
 class Sums:
     def __init__(self, anatomy: Anatomy) -> None:
         self.parts: dict[Value, Part] = {part.output: part for part in anatomy.parts}
+        self._norms = anatomy.norms
         self._known: dict[Value, Sum] = {}
 
     def of(self, value: Value) -> Sum:
@@ -31,8 +32,16 @@ class Sums:
         """The part whose output these terms are, and nothing else."""
         return self.parts.get(next(iter(terms))) if list(terms.values()) == [1.0] else None
 
+    def _first_like(self, norm: Norm) -> Norm:
+        """`attention(norm(x), norm(x), norm(x))` runs one norm three times, and gets one result."""
+        earlier = self._norms[: self._norms.index(norm)]
+        same = (other for other in earlier if other.weights == norm.weights)
+        return next((other for other in same if self.of(other.source) == self.of(norm.source)), norm)
+
     def _expand(self, value: Value) -> Sum:
         op = value.op
+        if isinstance(norm := self.parts.get(value), Norm):
+            return {self._first_like(norm).output: 1.0}
         if op is None or value in self.parts or not value.live:
             return {value: 1.0}
         if (times := factor(op)) is not None:

@@ -21,7 +21,7 @@ class Step:
     pre: Norm | None = None
     branch: Norm | None = None
     post: Norm | None = None
-    shortcut: str = "stream"  # or "none", "normed" (the output of `pre`), "stale" (the stream one step earlier)
+    shortcut: str = "stream"  # or "none", "normed" (the output of `pre`), "stale" (the stream a step or two earlier)
     parallel: bool = False  # it reads what the step before it read
     cross: bool = False  # it should take its keys and values from the memory
     memory_norm: Norm | None = None
@@ -137,7 +137,7 @@ class _Reader:
         entry = self._entry() if self.in_model and self.parts else {self.input: 1.0}
         readings = []
         for lead in [None, *self._norms_of(entry)] if self.in_model else [None]:
-            for steps, stream in self._follow([], {lead.output: 1.0} if lead else entry, None):
+            for steps, stream in self._follow([], {lead.output: 1.0} if lead else entry, ()):
                 for final in [None, *self._norms_of(stream)]:
                     last = {final.output: 1.0} if final else stream
                     if (
@@ -171,26 +171,28 @@ class _Reader:
         norm = self.sums.only(terms)
         return norm if isinstance(norm, Norm) and self.sums.of(norm.source) == source else None
 
-    def _follow(self, steps: list[Step], stream: Sum, earlier: Sum | None) -> Iterator[tuple[list[Step], Sum]]:
+    def _follow(self, steps: list[Step], stream: Sum, past: tuple[Sum, ...]) -> Iterator[tuple[list[Step], Sum]]:
         if len(steps) > len(self.furthest):
             self.furthest = steps
         if len(steps) == len(self.parts):
             yield steps, stream
             return
         part = self.parts[len(steps)]
-        step = self._entered(part, steps, stream, earlier)
+        step = self._entered(part, steps, stream, past[0] if past else None)
         if step is None:
             return
         normed = {step.pre.output: 1.0} if step.pre else None
-        shortcuts = {"stream": stream, "none": {}, "stale": earlier, "normed": normed}
+        shortcuts = [("stream", stream), ("none", {}), *(("stale", earlier) for earlier in past), ("normed", normed)]
         for branch in [None, *self._norms_of({part.output: 1.0})]:
-            for name, carried in shortcuts.items():
+            for name, carried in shortcuts:
                 if carried is None or (branch and name == "none"):
                     continue
                 joined = plus(carried, {(branch or part).output: 1.0})
                 for post in [None] if step.pre or branch else [*self._norms_of(joined), None]:
                     taken = replace(step, branch=branch, post=post, shortcut=name)
-                    yield from self._follow([*steps, taken], {post.output: 1.0} if post else joined, stream)
+                    yield from self._follow(
+                        [*steps, taken], {post.output: 1.0} if post else joined, (stream, *past[:1])
+                    )
 
     def _entered(self, part: Sublayer, steps: list[Step], stream: Sum, earlier: Sum | None) -> Step | None:
         """How a sublayer reads the stream, or None if it reads something else."""
@@ -208,16 +210,9 @@ class _Reader:
         may_be_parallel = bool(steps) and not steps[-1].parallel and type(steps[-1].part) is not type(part)
         for source in [stream, earlier] if may_be_parallel else [stream]:
             step.parallel, step.pre = source is not stream, self._norm_of_that(reads[0], source)
-            if all(self._same_input(terms, step.pre, source) for terms in reads):
+            if all(terms == (reads[0] if step.pre else source) for terms in reads):
                 return step
         return None
-
-    def _same_input(self, terms: Sum, pre: Norm | None, source: Sum | None) -> bool:
-        """`attention(norm(x), norm(x), norm(x))` runs one norm three times."""
-        if pre is None:
-            return terms == source
-        norm = self._norm_of_that(terms, source)
-        return norm is not None and norm.weights == pre.weights
 
     def _blame(self, value: Value) -> Op | None:
         """The step that made a value which fits no wiring: something that is no sum, or else the sum itself."""

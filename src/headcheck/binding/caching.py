@@ -51,7 +51,7 @@ STARTS: dict[str, Callable[[Unit], Any]] = {
 def in_pieces(unit: Unit, inputs: Inputs, cuts: Sequence[int]) -> Tensor:
     """The outputs for a sequence that is fed up to each cut in turn, starting from an empty cache."""
     outputs = []
-    with _emptied(unit):
+    with emptied(unit):
         cache = STARTS[unit.subject.cache](unit)
         for start, stop in pairwise([0, *cuts]):
             piece = piece_of(unit, inputs, start, stop, cache)
@@ -88,7 +88,7 @@ def _is_scalar(value: Any) -> bool:
 
 
 @contextmanager
-def _emptied(unit: Unit) -> Iterator[None]:
+def emptied(unit: Unit) -> Iterator[None]:
     owner = unit.instance.owner
     resets = [getattr(owner, name) for name in dir(type(owner)) if names.matches("(reset|clear)(kv)?(caches?)?", name)]
     try:
@@ -131,7 +131,7 @@ def _is_surely_its_way(subject: Subject, start: str) -> bool:
     if parameters(unit.instance.function).keys() - subject.signature.roles.keys() or subject.signature.having("mask"):
         return False
     try:
-        with _emptied(unit):
+        with emptied(unit):
             cache = STARTS[start](unit)
             empty = _tensors_in(cache)
             filled = next_cache(unit.run(piece_of(unit, unit.input(), 0, 3, cache))[0], cache)

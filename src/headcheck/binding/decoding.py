@@ -101,6 +101,10 @@ def generated(unit: Unit, prompt: Tensor, steps: int) -> Tensor:
 
 def _generation_options(unit: Unit, wanted: dict[str, Any], length: int, steps: int) -> dict[str, Any]:
     given: dict[str, Any] = {}
+    only, *more = [*list(wanted)[1:], ""]
+    is_unknown = not names.matches(f"{TOTAL_LENGTH}|.*(len|size|temp|top).*", only) and not names.setting_role(only)
+    if len(more) == 1 and is_unknown and wanted[only].default is NOTHING:
+        return {only: steps}  # whatever it is called, it can be nothing else
     for name, parameter in list(wanted.items())[1:]:
         plain = [value for pattern, value in PLAIN_SAMPLING.items() if names.matches(pattern, name)]
         if names.matches(STEPS, name):

@@ -172,7 +172,7 @@ def is_named_cross(subject: Subject) -> bool:
 
 def _hides(unit: Unit) -> bool:
     try:
-        return any(map(hides_keys, unit.dissect(unit.input()).attentions[:1]))
+        return any(hides_keys(part, by_query=True) for part in unit.dissect(unit.input()).attentions[:1])
     except Hollow:
         return False
 

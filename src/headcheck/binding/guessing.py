@@ -11,6 +11,8 @@ from .outline import Outline, calls_of, is_stub, methods, nodes, word, words
 LIBRARY_ATTENTION = {"scaled_dot_product_attention", "MultiheadAttention", "multi_head_attention_forward"}
 LIBRARY_BLOCKS = {"TransformerEncoderLayer", "TransformerDecoderLayer"}
 PRODUCTS = {"matmul", "bmm", "einsum", "mm", "dot", "baddbmm"}
+TRANSPOSES = {"T", "mT", "t", "transpose", "swapaxes", "permute", "einsum"}
+HIDING = {"tril", "triu", "masked_fill", "masked_fill_", "inf"}
 SCORE_WORDS = ".*(query|queries|qkv|attn|attention).*|q|att|wq|qproj|toq"
 WRAPPERS = "(pre|post|add|addand)norm.*|.*(residual|sublayer|skip).*"
 DRIVERS = ".*(predictor|lightning|lit|task|module|wrapper)"
@@ -25,7 +27,25 @@ def attends(definition: Definition) -> bool:
     multiplies = said & PRODUCTS or any(isinstance(node, ast.MatMult) for node in nodes(definition.node))
     normalises = any("softmax" in name.lower() or name == "exp" for name in said)
     scored = any(names.matches(SCORE_WORDS, name) for name in said)
-    return bool(said & LIBRARY_ATTENTION or (multiplies and normalises and scored))
+    return bool(said & LIBRARY_ATTENTION or (multiplies and normalises and scored)) or _is_shaped_so(definition)
+
+
+def _is_shaped_so(definition: Definition) -> bool:
+    """Attention under names that mean nothing to us, and perhaps with one of its steps left out."""
+    has_layers = bool(words(definition.node) & {"Linear", "Conv1d"})
+    for function in methods(definition.node).values() if definition.is_class else [definition.node]:
+        said, every = words(function), nodes(function)
+        products = sum(isinstance(n, ast.MatMult) or (isinstance(n, ast.Call) and word(n) in PRODUCTS) for n in every)
+        takes_root = "sqrt" in said or any(getattr(node, "value", 0) == 0.5 for node in every)
+        usual = [
+            products > 1,
+            bool(said & TRANSPOSES),
+            any("softmax" in name.lower() or name == "exp" for name in said),
+        ]
+        telling = [takes_root, bool(said & HIDING), has_layers]  # a plain network of two layers has none of these
+        if products and any(telling) and sum(usual + telling) > 2 and getattr(function, "name", "") != "backward":
+            return True
+    return False
 
 
 def looks_additive(definition: Definition) -> bool:
@@ -75,6 +95,9 @@ def guess_kind(outline: Outline, definition: Definition, factory: Definition | N
     named = names.role_in(names.KINDS, definition.name)
     if looks_additive(definition) and names.matches(".*(attention|attn|bahdanau).*", definition.name):
         return "additive"
+    if named is None and "Sequential" in bases and "forward" not in methods(definition.node):
+        layers = [word(node) for node in nodes(definition.node) if isinstance(node, ast.Call)]
+        named = "feed_forward" if layers.count("Linear") == 2 and len(outline.closure(definition)) == 1 else None
     if named in ("feed_forward", "norm") and "Embedding" in words(definition.node):
         return None
     maker = factory or definition
@@ -84,8 +107,8 @@ def guess_kind(outline: Outline, definition: Definition, factory: Definition | N
     holds_attention = any(map(attends, (definition, *parts))) or bool(inner & {"attention", "head", "multi_head"})
     library = bool(outline.vocabulary(definition) & LIBRARY_BLOCKS) or _uses_library_model(definition)
     holds_blocks = library or holds_attention or "block" in inner
-    layers = [maker, *(part for part in parts if "forward" in methods(part.node))]
-    embeds = "Embedding" in outline.vocabulary(maker) or any(mentions(layer, "vocabulary") for layer in layers)
+    modules = [maker, *(part for part in parts if "forward" in methods(part.node))]
+    embeds = "Embedding" in outline.vocabulary(maker) or any(mentions(module, "vocabulary") for module in modules)
     if named == "gpt" or (
         holds_blocks and embeds and named not in ("attention", "head", "multi_head", "block", "rope")
     ):
@@ -135,7 +158,7 @@ def _function_kind(outline: Outline, definition: Definition) -> str | None:
         return named
     streams = {names.role_in(names.ARGUMENTS, name) for name in arguments} >= {"query", "key", "value"}
     attending = any(map(attends, outline.closure(definition)))
-    if named in ("attention", "head") or (named is None and attending and streams):
+    if named in ("attention", "head") or (named is None and ((attending and streams) or _is_shaped_so(definition))):
         return "attention" if len(arguments) > 2 else None
     return named if len(arguments) > 1 else None
 

@@ -63,7 +63,9 @@ def _role(before: Shapes, after: Shapes) -> str:
     if with_head or (tables and tables[0] in changed):
         return "vocabulary"
     if any(name in changed for name in matrices):
-        return "hidden"
+        return (
+            "hidden" if len(changed) > 1 or "weight'" in changed[0] else "context"
+        )  # a lone raw table holds positions
     return "width" if not matrices and not tables and changed[0].startswith("weight") else "context"
 
 

@@ -22,7 +22,7 @@ SETTINGS = {
     "vocabulary": f"{_COUNT}d?{_SIDE}(vocab|voc|vocabulary|vocabs)({_SIZE}|num)?{_SIDE}"
     "|(n|num)(tok|tokens?|words?|chars?|embeddings)",
     "window": "(sliding|local|attn|attention)?window(size|len|length)?",
-    "context": f"blocksize|bptt|nctx|(n|num|max)?{_SIDE}timesteps"
+    "context": f"blocksize|bptt|nctx|(n|num|max)?{_SIDE}timesteps|maxsteps"
     f"|(max)?{_SIDE}(seq|sequence|sent|sentence)(len|length|size)"
     f"|max{_SIDE}(len|length|seq|t|tokens)|(max)?(context|ctx)(len|length|size|window)?"
     "|(max|n|num)(pos|position|positions|positional)(embeddings?|len|encoding)?",
@@ -64,7 +64,7 @@ CONFIGS = ".*(config|cfg|conf|args|params|hparams|settings|opts?|options|hyperpa
 # Arguments of `forward`, and of functions.
 ARGUMENTS = {
     "causal": "(is|use|apply)?causal|(use|is)masked|masked|(use|apply)(causal)?mask|autoregressive",
-    "mask": ".*mask.*|kpm|valid(lens?|lengths?)|(src|source|key|seq)?(lengths|lens)|allowed",
+    "mask": ".*mask.*|kpm|valid(lens?|lengths?)|(src|source|key|seq)?(lengths|lens)|allowed|(attn|attention)bias",
     "use_cache": "use(kv)?cache",
     "cache": ".*(cache|caches|past|pastkeyvalues?|pastkvs?)|kv(state)?",
     "offset": "start(pos|position|index|idx)?|(pos|position)?offset|past(len|length)|npast",
@@ -99,7 +99,7 @@ KINDS = {
     "multi_head": ".*(multihead|multiheaded|groupedquery|multiquery).*|mha|mhsa|gqa",
     "head": "(single|one|attention|attn|selfattention|causal|masked)head(self)?(attention)?",
     "attention": "(?!get|make|create|build|init).*"
-    "(attention|attn|dotproduct)(layer|module|fn|forward|np|numpy|torch|v?[0-9])?|sdpa",
+    "(attention|attn|attend|dotproduct)(layer|module|fn|forward|np|numpy|torch|v?[0-9])?|sdpa",
     "decoder_block": "cross.*(block|layer)",
     "block": "(transformer|encoder|decoder|gpt2?|llama|bert|transformerencoder|transformerdecoder)(block|layer)",
     "gpt": ".*(gpt2?|llama)(model|lm|languagemodel)?|.*transformer(lm|languagemodel)",

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from ..anatomy import Anatomy, Attention, wire
+from ..anatomy import Anatomy, Attention, Site, wire
 from ..anatomy.ops import EXPONENTIALS, constants
 from ..oracle import AttentionLayer, Style, agree, merge_heads, split_heads
 from ..oracle.fitting import Observation
@@ -77,7 +77,7 @@ def _from_inside(unit: Unit, inputs: Inputs, part: Attention, layer: AttentionLa
 def weights_of_part(part: Attention, seen: Observation) -> Tensor | None:
     """Taken from the trace, and trusted only if they turn the layer's values into its output."""
     layer, (batch, queries, _), keys = seen.layer, seen.inputs[0].shape, seen.inputs[1].shape[1]
-    pieces = [tensor(_site_weights(site.mix, site.weights)).detach().double() for site in part.sites]
+    pieces = [tensor(site_weights(site)).detach().double() for site in part.sites]
     if sum(piece.numel() for piece in pieces) != batch * layer.heads * queries * keys:
         return None
     values = split_heads(replace(layer, style=Style()).project(*seen.inputs)[2], layer.heads)
@@ -97,7 +97,7 @@ def zeroes_what_is_hidden(seen: Seen) -> bool:
     if seen.part is None or len(seen.part.sites) > 1:
         return False
     (batch, queries, _), keys = seen.observation.inputs[0].shape, seen.observation.inputs[1].shape[1]
-    weights = tensor(_site_weights(seen.part.sites[0].mix, seen.part.sites[0].weights))
+    weights = tensor(site_weights(seen.part.sites[0]))
     gained_an_axis = weights.ndim > seen.part.sites[0].scores.outputs[0].data.ndim
     if gained_an_axis or weights.numel() != batch * seen.observation.layer.heads * queries * keys:
         return False
@@ -106,12 +106,12 @@ def zeroes_what_is_hidden(seen: Seen) -> bool:
     )
 
 
-def _site_weights(mix: Op, weights: Value | None) -> Array:
-    if weights is not None:
-        return weights.data
-    values = mix.args[2]  # a fused call: give each key a channel of its own
+def site_weights(site: Site) -> Array:
+    if site.weights is not None:
+        return site.weights.data
+    values = site.value  # a fused call: give each key a channel of its own
     marks = torch.eye(values.data.shape[-2]).to(values.data).expand(*values.data.shape[:-1], -1)
-    return Replay([values], mix.outputs)(marks)[0]
+    return Replay([values], site.mix.outputs)(marks)[0]
 
 
 def masks_in(part: Attention) -> list[Value]:
@@ -125,12 +125,16 @@ def reads_callers_mask(op: Op, trace: Trace) -> bool:
     return not given.isdisjoint([*constants(op), *(v for maker in ancestors(constants(op)) for v in maker.inputs)])
 
 
-def hides_keys(part: Attention) -> bool:
-    """Whether the layer, on this run, treats some keys differently from others."""
+def hides_keys(part: Attention, by_query: bool = False) -> bool:
+    """Whether the layer, on this run, treats some keys differently from others; with `by_query`, in a whole table."""
     if any(site.scores.kwargs.get("is_causal") for site in part.sites):
         return True
-    writes = [op for site in part.sites for op in site.between if op.name == "setitem" and len(op.live_inputs) == 1]
-    return bool(writes) or any(len(tensor(table.data).unique()) > 1 for table in masks_in(part))
+    writes = [
+        op for site in part.sites for op in site.between if op.name == "setitem" and op.live_inputs == op.inputs[:1]
+    ]
+    tables = [tensor(table.data) for table in masks_in(part)]
+    tables = [table for table in tables if not by_query or (table.ndim > 1 and min(table.shape[-2:]) > 1)]
+    return bool(writes) or any(len(table.unique()) > 1 for table in tables)
 
 
 def masks_after_softmax(part: Attention) -> bool:

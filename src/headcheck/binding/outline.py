@@ -116,6 +116,13 @@ class Outline:
     def _embeds(self, definition: Definition) -> bool:
         return any("embed" in word(node).lower() for node in nodes(definition.node) if isinstance(node, ast.Call))
 
+    def packages(self, definition: Definition) -> set[str]:
+        """Those that its file imports."""
+        imports = nodes(self.program.trees[self.file_of(definition)])
+        modules = [alias.name for node in imports if isinstance(node, ast.Import) for alias in node.names]
+        modules += [node.module or "" for node in imports if isinstance(node, ast.ImportFrom)]
+        return {module.partition(".")[0] for module in modules}
+
     def ancestry(self, definition: Definition) -> set[str]:
         """The names of a class's bases, and of theirs."""
         found, waiting = set[str](), [definition]

@@ -45,6 +45,8 @@ LAYOUTS_BY_RANK = {
     2: ["unbatched", "columns"],
     1: ["one vector"],
 }
+_HEADS, _TOKENS = r"(\w*heads?|n?h)", r"(time|seq\w*|len\w*|tokens|[tls])"
+STATED = {"heads first": rf"\b{_HEADS}, {_TOKENS}, ", "heads second": rf"\b{_TOKENS}, {_HEADS}, "}
 Failure = Crash | Hollow | Unbound | Blocked
 
 
@@ -189,6 +191,7 @@ def _array_kinds(subject: Subject, recipe: Recipe, signature: Signature, call: C
         return [(not isinstance(x, torch.Tensor), "int" in str(x.dtype))]
     said = recipe.outline.vocabulary(subject.definition)
     is_torch, is_numpy = bool(said & {"torch", "nn", "Tensor", "Module"}), bool(said & {"np", "numpy"})
+    is_numpy = is_numpy or recipe.outline.packages(subject.definition) & {"numpy", "torch"} == {"numpy"}
     is_torch = is_torch or ("F" in said and not is_numpy)
     libraries = [False] if is_torch else [True] if is_numpy else [False, True]
     if is_torch and is_numpy and not said & {"nn", "Module"}:
@@ -214,6 +217,14 @@ def _layouts(subject: Subject, signature: Signature, call: Call | None, tokens: 
     if signature.having("axis"):
         ranks = [max(ranks[0], 2)]
     layouts = [layout for rank in ranks for layout in LAYOUTS_BY_RANK[rank]]
+    if call is not None and ranks == [4] and call.values[signature.having("x")[0]].data.shape[1] == PROBE.length:
+        layouts.reverse()  # the file itself passes the tokens before the heads
+    if (
+        call is not None
+        and ranks == [4]
+        and re.search(STATED[layouts[0]], subject.recipe.outline.text(subject.definition), re.IGNORECASE)
+    ):
+        return layouts[:1]  # its comments and its caller agree
     return [
         name for name in layouts if name != "columns" or (subject.kind == "softmax" and not signature.having("axis"))
     ]
@@ -261,9 +272,9 @@ def _try(subject: Subject, attempt: Attempt) -> int:
                 raise Hollow("Its output does not depend on the keys.")
             return 0 if is_right(unit) else 1
         anatomy = unit.dissect(unit.input())
+        oddness = _oddness(unit, anatomy)
         if attempt.masks and not torch.as_tensor(anatomy.output.data).isfinite().all():
             return 5
-        oddness = _oddness(unit, anatomy)
         if oddness > 1 and attempt.signature.layout != "batch first" and subject.root is None:
             raise Unbound("It runs in this layout, but its attention is not over the tokens.")
         return oddness

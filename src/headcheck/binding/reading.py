@@ -90,7 +90,7 @@ def _norms(*parts: Norm | None) -> list[NormLayer | None]:
 def heads_at(site: Site) -> int:
     """In a trace of one token."""
     if site.scores.name in ("einsum", "tensordot"):
-        return site.scores.outputs[0].size
+        return site.scores.outputs[0].size // max(site.key.size // site.query.size, 1)  # keys may be padded
     return site.query.size // int(site.query.data.shape[-1])
 
 

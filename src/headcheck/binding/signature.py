@@ -11,7 +11,7 @@ from typing import Any
 from torch import Tensor
 
 from ..oracle import merge_heads, split_heads
-from ..tracing import Array, Call, arrays_in
+from ..tracing import Array, Call, Value, arrays_in
 from . import names
 from .supply import NOTHING, parameters
 
@@ -30,6 +30,7 @@ LAYOUTS: dict[str, tuple[Convert, Convert]] = {
 }
 UNBATCHED = ("unbatched", "columns", "one vector")
 WITH_HEADS = ("heads first", "heads second")
+LOSSES = {"cross_entropy", "nll_loss"}
 STREAMS = ("x", "key", "value", "memory")
 
 
@@ -63,6 +64,9 @@ def readings(function: Callable[..., Any], is_weight: Callable[[str], bool], cal
     if "cache" in roles.values():  # beside a cache, a count that starts at 0 says how full it is
         counts = [name for name, p in wanted.items() if type(p.default) is int and p.default == 0]
         roles |= {name: "offset" for name in counts if roles[name] in (None, "positions")}
+    unknown = [name for name, p in wanted.items() if roles[name] is None and p.default is None]
+    if len(unknown) == 1 and "targets" not in roles.values() and _computes_loss(function):
+        roles[unknown[0]] = "targets"
     streams = [
         name for name, role in roles.items() if role in ("?", "query", "key", "value", "memory", "source", "target")
     ]
@@ -73,6 +77,10 @@ def readings(function: Callable[..., Any], is_weight: Callable[[str], bool], cal
         yield blank.but(roles=_with_streams(roles, {streams[0]: "memory", ambiguous[0]: "x"}), guessed=True)
     for assigned, guessed in _stream_roles({name: roles[name] for name in streams}):
         yield blank.but(roles=_with_streams(roles, assigned), guessed=guessed)
+
+
+def _computes_loss(function: Callable[..., Any]) -> bool:
+    return not LOSSES.isdisjoint(getattr(getattr(inspect.unwrap(function), "__code__", None), "co_names", ()))
 
 
 def _with_streams(roles: dict[str, str | None], assigned: dict[str, str]) -> dict[str, str]:
@@ -91,6 +99,8 @@ def _role(parameter: inspect.Parameter, first: bool, is_weight: Callable[[str], 
         return "parent" if call else None if default is not NOTHING else "off"
     if call is not None:
         value = call.values.get(name)
+        if default is None and names.matches(".*bias", name) and (value is None or _only_hides(value)):
+            return "mask"
         if value is not None and value.live and role != "mask":
             return role if is_stream or (role == "targets" and not first) else "?"
         if value is not None and (role == "mask" or "bool" in str(value.data.dtype)):
@@ -105,6 +115,11 @@ def _role(parameter: inspect.Parameter, first: bool, is_weight: Callable[[str], 
     if role is None and names.setting_role(name, short=True) and (default is NOTHING or type(default) is int):
         return "setting"
     return role or ("?" if default is NOTHING else None)
+
+
+def _only_hides(value: Value) -> bool:
+    """Whether it is an additive mask: zeros, and numbers far below them."""
+    return not value.live and not value.learned and bool(((value.data == 0) | (value.data < -1e3)).all())
 
 
 def _stream_roles(streams: dict[str, str | None]) -> Iterator[tuple[dict[str, str], bool]]:

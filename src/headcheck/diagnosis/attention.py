@@ -117,9 +117,10 @@ def _more_slips(scene: Scene, inputs: Inputs, seen: Seen) -> list[Slip]:
     slips = [Slip("size-hard-coded", "scale", partial(_fixed, size**power)) for size in sizes for power in (-0.5, -1)]
     if seen.role == "cross":
         target = inputs.sights["self"]
-        slips += [
-            Slip("cross-attn-wrong-mask", "pattern", lambda _, visible, __: target.visible(*visible.shape[-2:]))
-        ] * (target.causal or target.mask is not None)
+        in_its_place = lambda _, visible, __: target.visible(*visible.shape[-2:])  # noqa: E731
+        as_well = lambda _, visible, __: target.visible(*visible.shape[-2:]) & visible  # noqa: E731
+        if target.causal or target.mask is not None:
+            slips += [Slip("cross-attn-wrong-mask", "pattern", do) for do in (in_its_place, as_well)]
     if is_named_cross(scene.subject):
         slips.append(Slip("cross-attn-wrong-mask", "pattern", lambda _, visible, __: visible.tril()))
     return slips[-20:]

@@ -128,7 +128,8 @@ def _ignored(steps: Steps) -> Spot | None:
 
 
 def _on_queries(steps: Steps) -> Spot | None:
-    return next((op.spot for op in steps.mask_makers if op.outputs[0].data.shape[-1] == 1), None)
+    spread = [op for op in steps.mask_makers if op.outputs[0].data.ndim > 2]
+    return next((op.spot for op in spread if op.outputs[0].data.shape[-1] == 1), spread[0].spot if spread else None)
 
 
 def _wrong_sample(steps: Steps) -> Spot | None:
@@ -159,12 +160,27 @@ def _reshape(path: str, which: int) -> Callable[[Steps], Spot | None]:
     return find
 
 
-def _rotation(*roles: str) -> Callable[[Steps], Spot | None]:
-    def find(steps: Steps) -> Spot | None:
-        turning = (op for role in roles for op in steps.part.paths[role] if op.name == "mul" and constants(op))
-        return next(map(steps.line, turning), None)
+def turning_steps(part: Attention, *roles: str) -> list[Op]:
+    return [op for role in roles for op in part.paths[role] if op.name == "mul" and constants(op)]
 
-    return find
+
+def _rotation(steps: Steps) -> Spot | None:
+    return next(map(steps.line, turning_steps(steps.part, "query", "key")), None)
+
+
+def _rotation_called(*roles: str) -> Callable[[Steps], Spot | None]:
+    """The rotation is right, and what it is called on is not."""
+    return lambda steps: next(
+        (steps.scene.beside_projections(op, steps.part) for op in turning_steps(steps.part, *roles)), None
+    )
+
+
+def _one_sided(steps: Steps) -> Spot | None:
+    """If the other side is turned too, and that result is dropped, the product takes the wrong tensor."""
+    before = steps.anatomy.trace.ops[: steps.part.sites[0].scores.index]
+    if any(op.name == "mul" and op.live_inputs and constants(op) and op not in steps.anatomy.ops for op in before):
+        return steps.line(steps.part.sites[0].scores)
+    return _rotation_called("query", "key")(steps)
 
 
 LINES: dict[str, Callable[[Steps], Spot | None]] = {
@@ -186,6 +202,7 @@ LINES: dict[str, Callable[[Steps], Spot | None]] = {
     "mask-wrong-sample": _wrong_sample,
     "padding": _on_queries,
     "window": _window,
-    "rope": _rotation("query", "key"),
-    "rope-on-values": _rotation("value"),
+    "rope": _rotation,
+    "rope-one-sided": _one_sided,
+    "rope-on-values": _rotation_called("value"),
 }

@@ -1,82 +1,103 @@
-"""Names the slips in a key-value cache, by a full pass of the oracle that makes the same slip on the new tokens."""
+"""Names the slips in a key-value cache, by comparing the first layer's queries, keys and weights across runs.
+
+No formula is needed, so a cache's slip is named whatever else is wrong. With random weights, numbers are fingerprints:
+it is enough to ask whether one run's are among another's, in any layout.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import replace
-from itertools import combinations
 
 import torch
 from torch import Tensor
 
-from ..anatomy import Anatomy
+from ..anatomy import Anatomy, Attention
 from ..anatomy.ops import COMPARISONS, TRIANGLES, constants
-from ..binding import Unit
-from ..binding.caching import STARTS, in_pieces, next_cache, piece_of
-from ..oracle import AttentionLayer, Sight, agree
-from ..tracing import Spot, ancestors
+from ..binding import Inputs, Unit
+from ..binding.caching import STARTS, emptied, next_cache, piece_of
+from ..binding.observing import site_weights
+from ..tracing import Spot, ancestors, tensor
+from .attention_lines import turning_steps
 from .cause import Cause, Scene
 
 CHECK = "cached_outputs_equal_a_full_pass"
-RESTARTS, TOP_LEFT, TURNED_AGAIN = FAULTS = ("cache-position-restarts", "cache-causal-top-left", "cache-keys-rerotated")
+RESTARTS, TOP_LEFT, TURNED_AGAIN = "cache-position-restarts", "cache-causal-top-left", "cache-keys-rerotated"
 OLD = 3  # tokens in the cache
 
 
 def explain(scene: Scene) -> Iterator[Cause]:
-    if not scene.failed(CHECK) or scene.failed("matches_pytorch", "matches_sdpa", "runs"):
+    if not scene.failed(CHECK) or scene.failed("runs"):
         return
     unit = scene.subject.build(scene.subject.probe.but(causal=True))
-    theirs, second = in_pieces(unit, unit.input(), [OLD, unit.case.length]), _second_piece(unit)
-    for slips in (some for count in range(4) for some in combinations(FAULTS, count)):
-        if agree(theirs, _full_pass(unit, slips), 10 * scene.subject.tolerance):
-            yield from (Cause(fault, _line(scene, fault, second), checks=(CHECK,)) for fault in slips)
-            return
-    joining = next((op.spot for op in second.ops if op.name in ("cat", "setitem") and constants(op)), None)
-    yield Cause(None, joining or scene.own_spot, "A full pass is right; a pass through the cache is not.", (CHECK,))
+    inputs, length = unit.input(), unit.case.length
+    second = _piece(unit, inputs, OLD, length)
+    whole, first = _piece(unit, inputs, 0, length), _piece(unit, inputs, 0, OLD)
+    alone = _piece(unit, inputs.between(OLD, length), 0, length - OLD)
+    faults = list(_slips(length - OLD, *(run.attentions[0] for run in (whole, first, second, alone))))
+    yield from (Cause(fault, _line(scene, fault, second), checks=(CHECK,)) for fault in faults)
+    if not faults and not scene.failed("matches_pytorch", "matches_sdpa"):
+        joining = next((op.spot for op in second.ops if op.name in ("cat", "setitem") and constants(op)), None)
+        yield Cause(None, joining or scene.own_spot, "A full pass is right; a pass through the cache is not.", (CHECK,))
 
 
-def _full_pass(unit: Unit, slips: tuple[str, ...]) -> Tensor:
-    inputs, true = unit.input(), torch.arange(unit.case.length)
-    restarted = torch.where(true < OLD, true, true - OLD)
-    positions = restarted if RESTARTS in slips else true
-
-    def attend(layer: AttentionLayer, x: Tensor, keys: Tensor, values: Tensor, sight: Sight) -> Tensor:
-        distance = (restarted if TOP_LEFT in slips else true)[:, None] - true
-        mask = (distance >= 0) & (distance < (layer.style.window or len(true)))
-        layer, sight = (
-            replace(layer, style=replace(layer.style, window=None)),
-            replace(sight, causal=False, mask=mask[None]),
-        )
-        twice = torch.where(true < OLD, 2 * positions, positions) if TURNED_AGAIN in slips else positions
-        new = layer(x, keys, values, replace(sight, key_positions=twice))
-        return torch.cat([layer(x, keys, values, sight)[:, :OLD], new[:, OLD:]], dim=1)
-
-    return unit.network(inputs.x, None, None, {"self": Sight(positions=positions)}, attend)
+def _piece(unit: Unit, inputs: Inputs, start: int, stop: int) -> Anatomy:
+    """A run on some of the tokens, with all before them in the cache."""
+    with emptied(unit):
+        cache = STARTS[unit.subject.cache](unit)
+        if start:
+            cache = next_cache(unit.run(piece_of(unit, inputs, 0, start, cache))[0], cache)
+        return unit.dissect(piece_of(unit, inputs, start, stop, cache))
 
 
-def _second_piece(unit: Unit) -> Anatomy:
-    inputs, cache = unit.input(), STARTS[unit.subject.cache](unit)
-    result, _ = unit.run(piece_of(unit, inputs, 0, OLD, cache))
-    anatomy = unit.dissect(piece_of(unit, inputs, OLD, unit.case.length, next_cache(result, cache)))
-    in_pieces(unit, inputs, [1])  # leaves the cache empty
-    return anatomy
+def _slips(new: int, whole: Attention, first: Attention, second: Attention, alone: Attention) -> Iterator[str]:
+    """`alone` ran on the second piece's tokens with an empty cache, so it gave them the first positions."""
+    if not all(_among(first, whole, role) for role in ("query", "key")):  # the tokens are mixed even with no cache
+        return
+    if any(_among(alone, second, role) and not _among(alone, whole, role) for role in ("query", "key")):
+        yield RESTARTS
+    as_long = torch.isclose(_numbers(second, "key").norm(), _numbers(whole, "key").norm(), rtol=1e-3)
+    if not _among(first, second, "key") and turning_steps(second, "key") and as_long:
+        yield TURNED_AGAIN
+    if _sees_only_the_first_keys(second, new) and not _sees_only_the_first_keys(whole, new):
+        yield TOP_LEFT
+
+
+def _numbers(part: Attention, role: str) -> Tensor:
+    numbers = torch.cat([tensor(site.operand(role).data).detach().double().flatten() for site in part.sites])
+    return numbers[numbers != 0]  # a cache of a fixed size has empty slots
+
+
+def _among(part: Attention, other: Attention, role: str) -> bool:
+    return bool(((_numbers(part, role)[:, None] - _numbers(other, role)).abs().amin(1) < 1e-4).all())
+
+
+def _sees_only_the_first_keys(part: Attention, new: int) -> bool:
+    """Whether the last queries put all their weight where the first ones should."""
+    weights = tensor(site_weights(part.sites[0]))[..., -new:, :]
+    return bool(weights.tril().any()) and not weights.triu(1).any()
 
 
 def _line(scene: Scene, fault: str, anatomy: Anatomy) -> Spot | None:
     part = anatomy.attentions[0]
-    turning = [op for op in part.paths["key"] if op.name == "mul" and constants(op)]
     if fault == TOP_LEFT:
         steps = [op for op in (part.sites[0].scores, *part.sites[0].between) if constants(op)]
         makers = ancestors(constants(steps[0])) if steps else []
         cuts = [op for op in makers if op.name in {"getitem", *TRIANGLES, *COMPARISONS}]
         return (cuts or makers or steps or [part.sites[0].scores])[0].spot
-    if turning:
-        return scene.outside_parts(turning[-1], ("rope",))
-    return next(
-        (
-            op.spot
-            for op in anatomy.trace.ops
-            if op.name == "arange" or (op.name == "getitem" and op.outputs[0].learned)
-        ),
-        None,
-    )
+    if fault == TURNED_AGAIN:
+        return scene.beside_projections(turning_steps(part, "key")[-1], part)
+    return _positions_line(scene, anatomy)
+
+
+def _positions_line(scene: Scene, anatomy: Anatomy) -> Spot | None:
+    """Where the positions are counted or their rows are picked; or the call to a helper that was told no offset."""
+    part = anatomy.attentions[0]
+    turning = turning_steps(part, "query", "key")
+    makers = ancestors(constants(turning[0])) if turning else anatomy.trace.ops
+    picking = [op for op in makers if op.name == "arange" or (op.name == "getitem" and not op.live_inputs)]
+    shifting = [op for op in makers if turning and op.name == "sub" and "int" in str(op.outputs[0].data.dtype)]
+    for op in (*shifting, *picking, *turning):
+        was_told = any(type(given) is int and given == OLD for given in op.call.arguments.values())
+        in_helper = turning and op.index > part.ops[0].index and not was_told
+        return scene.beside_projections(op, part) if in_helper else op.spot
+    return None

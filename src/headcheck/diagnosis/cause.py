@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from ..anatomy import Anatomy, Part
+from ..anatomy import Anatomy, Attention, Part
 from ..binding import Case, Subject, Unit
 from ..binding.outline import Outline
 from ..loading import Definition
@@ -68,14 +68,11 @@ class Scene:
 
     def where_joined(self, part: Part, anatomy: Anatomy) -> Spot | None:
         """The line at which a part is called by the code that also holds the other sublayers."""
-        others = [other.ops[-1] for other in anatomy.sublayers if other is not part]
-        op = part.ops[-1]
-        spot = op.spot
-        for call in op.call.outwards():
-            if any(map(call.holds, others)) or call.spot is None:
-                break
-            spot = call.spot
-        return spot
+        return _beside(part.ops[-1], [other.ops[-1] for other in anatomy.sublayers if other is not part])
+
+    def beside_projections(self, op: Op, part: Attention) -> Spot | None:
+        """An operation's line or, if that is in a helper, the line of the attention layer that calls the helper."""
+        return _beside(op, [*part.projections["query"], part.sites[0].scores])
 
     def search(self, test: Callable[[Any], object], within: Definition | None = None) -> Iterator[Spot]:
         """The lines whose syntax passes a test: in one definition, or in all that the subject uses."""
@@ -86,3 +83,13 @@ class Scene:
     def _is_call_of(self, call: Call, part: Subject) -> bool:
         code = call.code
         return code is not None and self.outline.holding((code.co_filename, code.co_firstlineno)) is part.definition
+
+
+def _beside(op: Op, others: list[Op]) -> Spot | None:
+    """The line that leads to an operation, in the innermost call that also holds one of the others."""
+    spot = op.spot
+    for call in op.call.outwards():
+        if any(map(call.holds, others)) or call.spot is None:
+            break
+        spot = call.spot
+    return spot

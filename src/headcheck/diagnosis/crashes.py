@@ -53,10 +53,11 @@ def _crash(scene: Scene, name: str, case: Case, error: Crash, spot: Spot | None)
             and _works(subject, full)
             and not _works(subject, case.but(keys=case.length, batch=case.length))
         ):
-            return Cause("mask-not-cropped", spot, checks=checks, case=case)
+            return Cause("mask-not-cropped", _outside_parts(scene, error) or spot, checks=checks, case=case)
         own = case.but(heads=subject.probe.heads, head_size=subject.probe.head_size)
-        typed = _typed_size(scene, {own.heads, own.head_size, own.width})
-        if subject.stumble and typed and _works(subject, own):
+        # Where it runs at the first size tried, a number counts only on the line that fails.
+        typed = _typed_size(scene, {own.heads, own.head_size, own.width}, on=None if subject.stumble else spot)
+        if typed and _works(subject, own):
             return Cause("size-hard-coded", typed, checks=checks, case=case)
     return Cause(
         "crash",
@@ -79,10 +80,16 @@ def sizes(scene: Scene) -> Iterator[Cause]:
             yield Cause("size-hard-coded", typed, checks=(SIZES,))
 
 
-def _typed_size(scene: Scene, sizes: set[int]) -> Spot | None:
+def _outside_parts(scene: Scene, error: Crash) -> Spot | None:
+    """The innermost line that is in no part which was judged alone."""
+    parts = [part.definition for part in scene.parts]
+    return next((spot for spot in reversed(error.spots) if scene.outline.holding(spot) not in parts), None)
+
+
+def _typed_size(scene: Scene, sizes: set[int], on: Spot | None = None) -> Spot | None:
     """Where one of these numbers is written out, other than as a default."""
     typed = scene.outline.typed_numbers(scene.subject.recipe.factory or scene.subject.definition)
-    return next((spot for number, spot in typed if number in sizes - {1}), None)
+    return next((spot for number, spot in typed if number in sizes - {1} and on in (None, spot)), None)
 
 
 def _works(subject: Subject, case: Case, cross: bool = False) -> bool:

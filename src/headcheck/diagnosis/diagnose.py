@@ -8,17 +8,17 @@ from ..binding.errors import DEBUG, RUN_FAILURES
 from ..faults import FAULTS
 from ..suite import Mismatch
 from ..suite.invariant import invariants_of
-from . import attention, caches, crashes, layers, positions, predicting, tiles, training, wiring
+from . import additive, attention, caches, crashes, layers, positions, predicting, tiles, training, wiring
 from .cause import Cause, Scene
 from .direct import locate
 
 Explainer = Callable[[Scene], Iterable[Cause]]
 EXPLAINERS: tuple[Explainer, ...] = (
     training.randomness, layers.softmax, layers.norms, layers.feed_forwards, positions.rotation, positions.tables,
-    attention.explain, tiles.explain, wiring.explain, predicting.loss, predicting.generation, caches.explain,
-    training.registration, training.gradients, crashes.sizes, crashes.explain,
+    attention.explain, additive.explain, tiles.explain, wiring.explain, predicting.loss, predicting.generation,
+    caches.explain, training.registration, training.gradients, crashes.sizes, crashes.explain,
 )  # fmt: skip
-NEED_NO_FORMULA = (training.randomness, training.registration, training.gradients, crashes.explain)
+NEED_NO_FORMULA = (training.randomness, training.registration, training.gradients, additive.explain, crashes.explain)
 
 # A fault on the left is only a symptom when one on the right is there too.
 RANDOM = {"dropout-in-eval", "module-built-in-forward"}

@@ -6,8 +6,10 @@ import ast
 from collections.abc import Callable
 from itertools import combinations
 
+from torch import nn
+
 from ..anatomy import Attention
-from ..anatomy.ops import EXPONENTIALS, REPEATS, STATISTICS, number
+from ..anatomy.ops import EXPONENTIALS, LAYOUT, LOOKUPS, REPEATS, STATISTICS, constants, number
 from ..binding import names
 from ..binding.errors import DEBUG, RUN_FAILURES
 from ..binding.observing import reads_callers_mask
@@ -36,13 +38,15 @@ def _first(scene: Scene, test: Callable[[Op], object]) -> Spot | None:
 
 def _mixing_step(scene: Scene) -> Spot | None:
     """The first step at which a change to the last sample reaches more than that sample's share."""
-    unit, batch = scene.unit, scene.unit.case.batch
-    other = unit.trace(unit.input().changed_samples(slice(batch - 1, None)))
-    for op, twin in zip(scene.anatomy.trace.ops, other.ops, strict=False):
+    unit = scene.unit.at(batch=8)  # a size that no other axis has
+    unit = scene.unit if unit.trace(unit.input()).error else unit
+    batch = unit.case.batch
+    traces = [unit.trace(inputs) for inputs in (unit.input(), unit.input().changed_samples(slice(batch - 1, None)))]
+    for op, twin in zip(traces[0].ops, traces[1].ops, strict=False):
         if op.outputs[0].live and op.outputs[0].data.shape == twin.outputs[0].data.shape:
             moved = (tensor(op.outputs[0].data) - tensor(twin.outputs[0].data)).abs() > 1e-9
-            first_moved = moved.ndim > 2 and len(moved) == batch and bool(moved[0].any())
-            if first_moved or int(moved.sum()) * batch > moved.numel():
+            others_moved = moved.ndim > 2 and len(moved) == batch and bool(moved[:-1].any())
+            if others_moved or int(moved.sum()) * batch > moved.numel():
                 return op.spot
     return None
 
@@ -65,13 +69,20 @@ def _second_use(scene: Scene) -> Spot | None:
 
 def _repeat_of_values(scene: Scene) -> Spot | None:
     paths = scene.anatomy.attentions[0].paths
-    return [op.spot for op in (*paths["key"], *paths["value"]) if op.name in REPEATS][-1]
+    steps = (*paths["key"], *paths["value"])
+    last = [op for op in steps if op.name in REPEATS or (op.name in LOOKUPS and constants(op))][-1]
+    return last.spot
 
 
 def _shared_norm(scene: Scene) -> Spot | None:
     anatomy = scene.unit.anatomy
     pairs = (pair for block in scene.unit.wiring.blocks for pair in combinations(block, 2))
     second = next(b for a, b in pairs if set(a.norm_weights) & set(b.norm_weights))
+    holders = [call.owner for call in second.norms[0].ops[0].call.outwards() if isinstance(call.owner, nn.Module)]
+    for holder in holders:  # two names for one norm, as in `self.b = self.a`
+        known = [name for name, module in holder._modules.items() if list(holder._modules.values()).count(module) > 1]
+        if known:
+            return assignment_to(scene, known[-1], holder)
     return scene.where_joined(second.norms[0], anatomy)
 
 
@@ -145,7 +156,7 @@ def _loose_table(scene: Scene) -> Spot | None:
 
 
 def _fill_line(scene: Scene) -> Spot | None:
-    op = filling(scene.unit)[1]
+    fill, op = filling(scene.unit)
     if op is None:
         return None
     makers = [
@@ -153,7 +164,9 @@ def _fill_line(scene: Scene) -> Spot | None:
         for maker in ancestors(v for v in op.inputs if not v.live)
         if any((number(a) or 0) < -10 for a in maker.args)
     ]
-    return (makers[0] if makers else op).spot
+    if makers or any((number(given) or 0) < -10 for given in (*op.args, *op.kwargs.values())):
+        return (makers[0] if makers else op).spot
+    return next(scene.search(lambda node: isinstance(node, ast.Constant) and node.value == -fill), op.spot)
 
 
 def _callers_fill(scene: Scene) -> Spot | None:
@@ -165,7 +178,10 @@ def _callers_fill(scene: Scene) -> Spot | None:
 
 def _row_attention(scene: Scene) -> Spot | None:
     part: Attention = scene.anatomy.attentions[not scene.subject.choices.rows_first]
-    return scene.outside_parts(part.sites[0].scores)
+    masking = [op for site in part.sites for op in (site.scores, *site.between) if constants(op)]
+    makers = [op for op in ancestors(constants(masking[0]) if masking else []) if scene.outside_parts(op) == op.spot]
+    shaping = [op for op in makers if op.name not in LAYOUT or op.name == "setitem"]
+    return shaping[-1].spot if shaping else scene.outside_parts(part.sites[0].scores)
 
 
 def _statistic(scene: Scene) -> Spot | None:

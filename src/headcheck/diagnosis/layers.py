@@ -115,10 +115,13 @@ def _in_sequence(scene: Scene, part: FeedForward, op: Op) -> Spot | None:
     if owner is None or len({step.spot for step in part.ops}) > 1:
         helpers = [call for call in op.call.outwards() if not call.holds(part.ops[0])]
         return helpers[-1].spot if helpers else op.spot
-    for sequence, (file, _) in scene.outline.find(
-        [owner], lambda node: isinstance(node, ast.Call) and word(node) == "Sequential"
-    ):
+    used = [owner, *scene.outline.closure(owner)]
+    for sequence, (file, _) in scene.outline.find(used, _lists_layers):
         listed = [item.lineno for item in sequence.args if names.plain(word(item)) == names.plain(op.name)]
         if listed:
             return file, listed[-1]
     return op.spot
+
+
+def _lists_layers(node: ast.AST) -> bool:
+    return isinstance(node, ast.Call) and [word(item) for item in node.args].count("Linear") > 1

@@ -27,6 +27,11 @@ def rotation(scene: Scene) -> Iterator[Cause]:
     turning = next((op.spot for op in scene.anatomy.ops if op.name == "mul"), scene.own_spot)
     if any(agree(output, merge_heads(rope(x)), 1e-3) for rope in ropes(scene.outline.bases, mismatched=True)):
         yield Cause("rope-pairing-mixed", next(scene.search(_spreads_angles), turning), checks=MATCHES)
+    elif any(agree(output, rope(x.transpose(1, 2)).flatten(2), 1e-3) for rope in ropes(scene.outline.bases)):
+        counting = (
+            op.spot for op in scene.anatomy.trace.ops if op.name in ("arange", "getitem") and not op.live_inputs
+        )
+        yield Cause("rope-wrong-axis", next(counting, turning), checks=MATCHES)
     elif not agree(output, scene.unit.expected(scene.unit.input()), scene.subject.tolerance):
         yield Cause(None, turning, "This is no rotation of pairs of channels, in either pairing or direction.", MATCHES)
 
@@ -62,7 +67,7 @@ def tables(scene: Scene) -> Iterator[Cause]:
     ):
         odd = next((term.op.spot for term in entry if term.live and term.op), scene.own_spot)
         yield Cause(None, odd, "The first block should read each token's embedding plus its position's.", MATCHES)
-    elif not terms and adds_positions(unit):
+    elif embedding.positions is None and adds_positions(unit):
         yield Cause("position-never-added", _lookup_line(scene), checks=("positions_matter",))
     elif len(terms) == 1 and embedding.positions is not None and not embedding.segments:
         tokens = unit.input().x

@@ -51,7 +51,8 @@ def gradients(scene: Scene) -> Iterator[Cause]:
     anatomy = (
         unit.dissect(unit.input().with_gradients(), gradients=True) if has_gradients(scene.subject) else scene.anatomy
     )
-    ops = ancestors([anatomy.output])
+    empty = {value for op in anatomy.trace.ops for value in op.outputs if not value.size}
+    ops = ancestors([anatomy.output], stop=empty)
     if scene.failed(REACHED):
         reached = {id(value.data) for op in ops for value in op.inputs}
         idle = [weight for weight in weights_meant_for_use(unit) if id(weight.array) not in reached]

@@ -73,6 +73,7 @@ CACHE = group(
         "first, and the text falls apart.",
         fix="A new token's position is the number of tokens already cached. Read that number before you add the "
         "new keys.",
+        confirmed="the new tokens get the queries or keys that they get with an empty cache",
     ),
     Fault(
         "cache-causal-top-left",
@@ -80,6 +81,7 @@ CACHE = group(
         why="A single new token is treated as row 0, so it sees only the first token of the prompt.",
         fix="With `past` cached tokens, new query i may see keys 0 to `past + i`. PyTorch's `is_causal=True` "
         "assumes that `past` is 0, so build this mask yourself.",
+        confirmed="the new tokens put all their weight on the first keys",
     ),
     Fault(
         "cache-keys-rerotated",
@@ -88,5 +90,6 @@ CACHE = group(
         "decays.",
         fix="Rotate each key once. Either rotate the new keys and then store them, or store plain keys and rotate "
         "a copy.",
+        confirmed="the cached keys change between two calls, and keep their length",
     ),
 )

@@ -31,12 +31,10 @@ class Style:
 
 @dataclass(frozen=True, eq=False)
 class Sight:
-    """Which keys each query may see, and where the tokens stand."""
+    """Which keys each query may see."""
 
     causal: bool = False
     mask: Tensor | None = None  # (batch or 1, queries or 1, keys); True = may attend
-    positions: Tensor | None = None
-    key_positions: Tensor | None = None
 
     def visible(self, queries: int, keys: int, window: int | None = None) -> Tensor:  # (batch or 1, 1, queries, keys)
         distance = torch.arange(queries)[:, None] - torch.arange(keys)
@@ -65,20 +63,19 @@ class AttentionLayer:
         first, second = (self.key, self.query) if self.style.swapped else (self.query, self.key)
         return first(x) if first else x, second(keys) if second else keys, self.value(values) if self.value else values
 
-    def operands(self, x: Tensor, keys: Tensor, values: Tensor, sight: Sight) -> tuple[Tensor, Tensor, Tensor]:
+    def operands(self, x: Tensor, keys: Tensor, values: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         q, k, v = (split_heads(projected, self.heads) for projected in self.project(x, keys, values))
         if rope := self.style.rope:
-            key_positions = sight.positions if sight.key_positions is None else sight.key_positions
-            q, k = rope(q, sight.positions), rope(k, key_positions)
+            q, k = rope(q), rope(k)
         return q, k, v
 
     def attention_weights(self, x: Tensor, keys: Tensor, values: Tensor, sight: Sight) -> Tensor:
-        q, k, _ = self.operands(x, keys, values, sight)
+        q, k, _ = self.operands(x, keys, values)
         each_key = torch.eye(k.shape[-2], dtype=k.dtype).expand(*k.shape[:-1], -1)
         return F.scaled_dot_product_attention(q, k, each_key, self._visible(q, k, sight))
 
     def __call__(self, x: Tensor, keys: Tensor, values: Tensor, sight: Sight) -> Tensor:
-        q, k, v = self.operands(x, keys, values, sight)
+        q, k, v = self.operands(x, keys, values)
         mixed = merge_heads(F.scaled_dot_product_attention(q, k, v, self._visible(q, k, sight)))
         return self.out(mixed) if self.out else mixed
 

@@ -81,6 +81,7 @@ SLIPS = [
     Slip("mask-binary-added", "fill", lambda scores, visible: scores + ~visible),
     Slip("mask-after-softmax", "fill", lambda scores, visible: scores),
     Slip("softmax-wrong-axis", "softmax", lambda scores: scores.softmax(2)),
+    Slip("softmax-wrong-axis", "softmax", lambda scores: scores.clamp(min=-1e30).softmax(2)),  # with a finite fill
     Slip("softmax-wrong-axis", "softmax", lambda scores: scores.softmax(1)),
     Slip("softmax-wrong-axis", "softmax", lambda scores: scores.softmax(0)),
     Slip("softmax-missing", "softmax", lambda scores: scores),
@@ -107,7 +108,7 @@ ROPE_SLIPS = [
     Slip("rope-one-sided", "turn", lambda rope, q, k: (rope(q), k)),
     Slip("rope-one-sided", "turn", lambda rope, q, k: (q, rope(k))),
     Slip("rope-pairing-mixed", "turn", lambda rope, *both: tuple(map(replace(rope, mismatched=True), both))),
-    *(Slip("rope-wrong-axis", "turn", partial(_turned_by_head, group)) for group in (1, 2, -2, 3)),
+    *(Slip("rope-wrong-axis", "turn", partial(_turned_by_head, group)) for group in (1, 2, -2, 3, -1)),
     Slip("rope-on-values", "turn values", lambda rope, v: rope(v)),
     Slip("rope-on-values", "turn values", lambda rope, v: replace(rope, mismatched=True)(v)),
 ]

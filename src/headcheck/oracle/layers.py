@@ -65,7 +65,7 @@ class Linear:
 
     def shares_with(self, other: Linear) -> bool:
         """Whether the two are the same numbers, and not merely equal ones."""
-        return bool(self._addresses() & other._addresses())
+        return bool(self.addresses(self.index.amax(dim=1)) & other.addresses(other.index.amax(dim=1)))
 
     def __call__(self, x: Tensor) -> Tensor:
         return F.linear(x, *self.read())
@@ -73,12 +73,12 @@ class Linear:
     def _flat(self) -> Tensor:
         return torch.cat([torch.zeros(1, dtype=torch.float64), *(precise(w).reshape(-1) for w in self.weights)])
 
-    def _addresses(self) -> set[tuple[int, int]]:
-        """Where the first entry of each row is stored."""
+    def addresses(self, entries: Tensor) -> set[tuple[int, int]]:
+        """Where some entries of `index` are stored."""
         found, start = set(), 1
-        firsts = self.index.amax(dim=1).tolist()
+        positions = entries.flatten().tolist()
         for weight in self.weights:
-            found |= {(weight.data_ptr(), at - start) for at in firsts if start <= at < start + weight.numel()}
+            found |= {(weight.data_ptr(), at - start) for at in positions if start <= at < start + weight.numel()}
             start += weight.numel()
         return found
 

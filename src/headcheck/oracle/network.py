@@ -28,11 +28,10 @@ class EmbeddingLayer:
     position_scale: float = 1.0
     segments: list[Tensor] = field(default_factory=list)  # further tables, of which row 0 is added
 
-    def __call__(self, tokens: Tensor, positions: Tensor | None = None) -> Tensor:
+    def __call__(self, tokens: Tensor) -> Tensor:
         x = F.embedding(tokens, precise(self.table)) * self.scale
         if self.positions is not None:
-            where = torch.arange(tokens.shape[1]) if positions is None else positions
-            x = x + self.positions(where, x.shape[-1]) * self.position_scale
+            x = x + self.positions(torch.arange(tokens.shape[1]), x.shape[-1]) * self.position_scale
         return sum((precise(table)[0] for table in self.segments), x)
 
 
@@ -59,8 +58,8 @@ class Stack:
     lead: NormLayer | None = None
     final: NormLayer | None = None
 
-    def enter(self, x: Tensor, positions: Tensor | None = None) -> Tensor:
-        return _through(self.lead, x if self.embedding is None else self.embedding(x, positions))
+    def enter(self, x: Tensor) -> Tensor:
+        return _through(self.lead, x if self.embedding is None else self.embedding(x))
 
     def leave(self, x: Tensor) -> Tensor:
         return _through(self.final, x)
@@ -68,7 +67,7 @@ class Stack:
     def __call__(
         self, x: Tensor, memory: Tensor | None, values: Tensor | None, sights: Mapping[str, Sight], attend: Attend
     ) -> Tensor:
-        x = earlier = self.enter(x, sights["self"].positions)
+        x = earlier = self.enter(x)
         for step in self.sublayers:
             read = _through(step.pre, earlier if step.parallel else x)
             if isinstance(step.layer, FeedForwardLayer):

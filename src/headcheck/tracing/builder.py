@@ -70,28 +70,32 @@ class Builder:
     def on_call(self, frame: FrameType, event: str, _: Any) -> Any:
         """For `sys.settrace`."""
         code = frame.f_code
-        if code.co_name[0] == "<" or not self.owns(code.co_filename):
+        if (code.co_name[0] == "<" and code.co_name != "<lambda>") or not self.owns(code.co_filename):
             return None
+        self.frames.append(frame)
+        frame.f_trace_lines = False
+        if code.co_name == "<lambda>":  # no call of its own, but its line is where its steps are written
+            return self._on_return
         names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
         arguments = {name: frame.f_locals.get(name) for name in names}
         owner = arguments.pop("self", None)
         values = {name: self.value(given) for name, given in arguments.items() if isinstance(given, ARRAY_TYPES)}
-        self.call = Call(code, self.call, self._spot(), owner, arguments, values, start=len(self.trace.ops))
+        self.call = Call(code, self.call, self._spot(-2), owner, arguments, values, start=len(self.trace.ops))
         self.trace.calls.append(self.call)
-        self.frames.append(frame)
-        frame.f_trace_lines = False
         return self._on_return
 
     def _on_return(self, frame: FrameType, event: str, result: Any) -> Any:
-        if event == "return" and self.call.parent is not None:
+        if event != "return":
+            return self._on_return
+        self.frames.pop()
+        if frame.f_code.co_name != "<lambda>" and self.call.parent is not None:
             self.call.results = [self.value(array) for array in arrays_in(result)]
             self.call.stop = len(self.trace.ops)
             self.call = self.call.parent
-            self.frames.pop()
         return self._on_return
 
-    def _spot(self) -> Spot | None:
-        return (self.frames[-1].f_code.co_filename, self.frames[-1].f_lineno) if self.frames else None
+    def _spot(self, at: int = -1) -> Spot | None:
+        return (self.frames[at].f_code.co_filename, self.frames[at].f_lineno) if len(self.frames) >= -at else None
 
     def _begin(self, name: str, run: Callable[..., Any], args: Any, kwargs: Any) -> Op:
         inputs: list[Value] = []
