@@ -1,10 +1,10 @@
 """Turns definitions into subjects that can be built at any size and called in one way. Learners' styles end here.
 
-names, outline          what names mean, and what the text alone tells
+names, syntax, outline  what names mean, and what the text alone tells
 supply, recipe          building: values for arguments, configs and globals (`inference` works out unknown names)
 signature, masks        calling: which argument is what, and in which layout
 matrices, reading       where the weights sit, as layers for the oracle
-probing, design         trying a definition out, to learn its kind and its design
+probing, design         trying a definition out, to learn its kind and its design (`blaming` judges a crash)
 drawing, expecting      each kind's inputs, and what it should return
 subject, unit           what the properties see
 discovery               all of the above, from the outermost model inwards

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from . import names
-from .outline import methods
 from .subject import Subject
+from .syntax import methods
 
 PREFIX = "build_for_headcheck"
 # The builder's own arguments, by role.

@@ -8,11 +8,11 @@ from ..oracle import agree
 from . import names
 from .case import CONTEXTS, PROBE, VOCABULARY
 from .errors import Crash, Hollow, Unbound
-from .guessing import mentions
+from .guessing import attends, mentions
 from .observing import hides_keys
-from .outline import methods, words
 from .reading import heads_at
-from .subject import Subject
+from .subject import ATTENTIONS, Subject
+from .syntax import methods, words
 from .unit import Unit
 
 
@@ -97,16 +97,15 @@ def _why_not(unit: Unit, anatomy: Anatomy, meant: str) -> Exception:
     has_queries = named or any(
         names.matches(".*(query|queries|qkv).*|w?q", name) for name in words(subject.definition.node)
     )
-    if (
-        meant in ("head", "multi_head", "attention")
-        and not anatomy.attentions
-        and (has_queries or "head" in names.plain(subject.definition.name))
-    ):
+    has_queries = meant in ATTENTIONS and (has_queries or "head" in names.plain(subject.definition.name))
+    if not anatomy.attentions and (has_queries or (meant in ("", *ATTENTIONS) and attends(subject.definition))):
         inputs = unit.input()
         if not agree(unit(inputs.changed(0))[:, 1:], unit(inputs)[:, 1:], 1e-9) or unit(inputs).ndim < 3:
             return Unbound(
                 "It mixes its tokens, but not by scaled dot-product attention in any form that headcheck knows."
             )
+        if not has_queries:
+            return NoComponent("no part of a transformer")
         return Hollow("No token's output depends on any other token: it computes no attention.")
     if meant in ("block", "decoder_block", "gpt") and (named or "block" in parts or "feed_forward" in parts):
         missing = "attention" if not anatomy.attentions else "feed-forward"

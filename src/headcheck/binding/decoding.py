@@ -14,9 +14,9 @@ from . import names
 from .calling import arguments, to_theirs
 from .errors import Crash, NotApplicable
 from .inputs import Inputs
-from .outline import methods, words
 from .signature import LAYOUTS
 from .supply import NOTHING, parameters
+from .syntax import methods, words
 from .unit import Unit
 
 STEPS = "(max|n|num)?(new|gen|generated)(tokens?|len|length)|(n|num|max)?steps|n|(n|num)tokens(togenerate)?|count"

@@ -22,11 +22,11 @@ from .guessing import mentions
 from .instance import switch_of
 from .mask_probing import find_masks, token_padding
 from .observing import hides_keys, observe
-from .outline import words
 from .outside import refuse_unknown_designs
 from .reading import role_of
 from .small_parts import misfit
 from .subject import ATTENTIONS, MODELS, Subject
+from .syntax import words
 from .unit import Unit
 
 
@@ -152,16 +152,21 @@ def _own_causality(subject: Subject, part: Attention | None) -> str:
     if subject.kind == "encoder" or is_named_cross(subject):
         return "never"
     if part is None:
-        inputs = unit.input()
-        before, after = unit(inputs), unit(inputs.changed(-1))
-        return "always" if agree(after[:, 1].nan_to_num(), before[:, 1].nan_to_num(), 1e-3) or _hides(unit) else "never"
+        return "always" if _overlooks_the_last_token(unit, 1e-3) or _hides(unit) else "never"
     if subject.root is not None and subject.root.causal == "switch" and not subject.root.causal_by_mask:
         both = [_hides(Unit(subject, subject.probe.but(causal=causal))) for causal in (False, True)]
         return "switch" if both == [False, True] else "always" if any(both) else "never"
     if hides_keys(part) and _has_window(subject) and not _mentions_causal(subject):
         inputs = unit.input()
         return "always" if agree(unit(inputs.changed(1))[:, 0], unit(inputs)[:, 0], subject.tolerance) else "never"
-    return "always" if hides_keys(part) else "never"
+    cuts_its_keys = not _has_window(subject) and _overlooks_the_last_token(unit, 1e-12)  # as a loop over queries may
+    return "always" if hides_keys(part) or cuts_its_keys else "never"
+
+
+def _overlooks_the_last_token(unit: Unit, tolerance: float) -> bool:
+    inputs = unit.input()
+    before, after = (unit(given)[:, 1:2].nan_to_num() for given in (inputs, inputs.changed(-1)))
+    return bool(before.numel()) and agree(after, before, tolerance)
 
 
 def is_named_cross(subject: Subject) -> bool:

@@ -23,13 +23,14 @@ from .design import learn_design
 from .errors import DEBUG, Blocked, Crash, Hollow, NotApplicable, Unbound, out_of_time
 from .free_weights import is_weight_name
 from .guessing import WRAPPERS, attends, guess_kind, has_waves, only_drives, product_of, takes_images
-from .outline import Outline, word
+from .outline import Outline
 from .outside import judge_from_outside
 from .probing import find_calling, first_limits
 from .recipe import Recipe, exact_kernels
 from .signature import Signature, results_in
 from .subject import ATTENTIONS, Subject
 from .supply import parameters
+from .syntax import word
 from .unit import Unit
 from .weights import walk, weights_of
 
@@ -234,7 +235,8 @@ class _Explorer:
                 ):
                     found.calls.add(definition)
             is_entry = call.parent is not None and call.parent.owner is not call.owner
-            if definition in self.settled or (call.owner is not None and (id(call.owner) not in paths or not is_entry)):
+            is_lost = id(call.owner) not in paths and weights_of(call.owner)  # made anew, with weights, at each call
+            if definition in self.settled or (call.owner is not None and (is_lost or not is_entry)):
                 continue
             kind = self._kind_at_work(definition, call, [op for op in trace.ops if call.holds(op)], rotated)
             if kind is not None:

@@ -11,7 +11,8 @@ import torch
 from ..loading import Definition
 from . import names
 from .case import VOCABULARY, Size
-from .outline import Outline, nodes, word
+from .outline import Outline
+from .syntax import nodes, word
 
 # Each shape in letters: C width, I inner width, V vocabulary, P positions. A hidden layer is as wide as the model.
 SHAPES = {

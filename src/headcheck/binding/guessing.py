@@ -6,7 +6,8 @@ import ast
 
 from ..loading import Definition
 from . import names
-from .outline import Outline, calls_of, is_stub, methods, nodes, word, words
+from .outline import Outline
+from .syntax import calls_of, is_stub, methods, nodes, word, words
 
 LIBRARY_ATTENTION = {"scaled_dot_product_attention", "MultiheadAttention", "multi_head_attention_forward"}
 LIBRARY_BLOCKS = {"TransformerEncoderLayer", "TransformerDecoderLayer"}

@@ -73,7 +73,8 @@ def make_instance(
     """`causal` is for the subject's own switch; `context` gives the call that the root makes to it."""
     build = subject.recipe.build(size)
     call = context() if subject.root else None
-    owner, rebuilt = _owner(subject, build, causal)
+    is_transient = call is not None and call.owner is not None and not subject.path  # as in `Attention()(q, k, v)`
+    owner, rebuilt = (call.owner, False) if call and is_transient else _owner(subject, build, causal)
     if call is None or rebuilt:
         leave_training_mode(owner)
     instance = Instance(build, owner, entry(owner, subject.signature.method), _widths(subject, case, size, owner, call))

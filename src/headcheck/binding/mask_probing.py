@@ -19,8 +19,8 @@ from .case import FIRST_TOKEN, Case
 from .errors import Crash, Hollow, NotApplicable, Unbound
 from .masks import ENCODINGS, FULL_SHAPES, PADDING_SHAPES, MaskForm, shape_of
 from .observing import observe, zeroes_what_is_hidden
-from .outline import nodes
 from .signature import UNBATCHED, Signature
+from .syntax import nodes
 
 if TYPE_CHECKING:
     from .subject import Subject

@@ -133,7 +133,8 @@ def hides_keys(part: Attention, by_query: bool = False) -> bool:
         op for site in part.sites for op in site.between if op.name == "setitem" and op.live_inputs == op.inputs[:1]
     ]
     tables = [tensor(table.data) for table in masks_in(part)]
-    tables = [table for table in tables if not by_query or (table.ndim > 1 and min(table.shape[-2:]) > 1)]
+    if by_query:  # running totals are no masks
+        tables = [t for t in tables if t.ndim > 1 and min(t.shape[-2:]) > 1 and len(t.unique()) <= 3]
     return bool(writes) or any(len(table.unique()) > 1 for table in tables)
 
 

@@ -5,67 +5,14 @@ from __future__ import annotations
 import ast
 import contextlib
 from collections.abc import Callable, Iterable, Iterator
-from functools import cache, cached_property
+from functools import cached_property
 from typing import Any
 
 from ..loading import Definition, Program
 from ..tracing import Spot
 from . import names
-
-Function = ast.FunctionDef | ast.AsyncFunctionDef
-
-
-@cache
-def nodes(root: ast.AST) -> list[ast.AST]:
-    return list(ast.walk(root))
-
-
-def word(node: ast.AST) -> str:
-    """The name that a node stands for: `b` for `a.b`, `a["b"]`, `b(...)` or `b`."""
-    if isinstance(node, ast.Call):
-        return word(node.func)
-    if isinstance(node, ast.Subscript) and isinstance(key := getattr(node.slice, "value", None), str):
-        return key
-    fields = {ast.Name: "id", ast.Attribute: "attr", ast.arg: "arg", ast.keyword: "arg", ast.FunctionDef: "name"}
-    return str(getattr(node, fields[type(node)]) or "") if type(node) in fields else ""
-
-
-@cache
-def words(root: ast.AST) -> frozenset[str]:
-    return frozenset(map(word, nodes(root))) - {""}
-
-
-def methods(node: ast.AST) -> dict[str, Function]:
-    return {item.name: item for item in getattr(node, "body", []) if isinstance(item, Function)}
-
-
-def is_stub(function: ast.AST) -> bool:
-    """Whether it only passes, raises NotImplementedError or returns nothing."""
-
-    def empty(statement: ast.stmt) -> bool:
-        value = getattr(statement, "value", None)
-        if isinstance(statement, ast.Raise):
-            return "NotImplementedError" in words(statement)
-        nothing = value is None or (isinstance(value, ast.Constant) and not isinstance(value.value, (int, float)))
-        return isinstance(statement, (ast.Pass, ast.Expr, ast.Return)) and nothing
-
-    return isinstance(function, Function) and all(map(empty, function.body))
-
-
-@cache
-def calls_of(node: ast.AST, name: str) -> list[ast.Call]:
-    """Where a constructor's argument is called, by its own name or as the attribute that it was stored in."""
-    stored = [n for n in nodes(node) if isinstance(n, ast.Assign) and getattr(n.value, "id", None) == name]
-    aliases = {name, *(ast.unparse(assignment.targets[0]) for assignment in stored)}
-    return [n for n in nodes(node) if isinstance(n, ast.Call) and ast.unparse(n.func) in aliases]
-
-
-@cache
-def counts_tokens(node: ast.AST, name: str) -> bool:
-    """Whether an argument is the number of rows of a token table, whatever it is called."""
-    made = (n for n in nodes(node) if isinstance(n, ast.Assign) and word(n.value) == "Embedding")
-    tables = (n.value for n in made if "pos" not in word(n.targets[0]).lower() and isinstance(n.value, ast.Call))
-    return any(getattr(rows, "id", None) == name for table in tables for rows in table.args[:1])
+from .handing import find_handed, script_of
+from .syntax import methods, nodes, word, words
 
 
 class Outline:
@@ -76,6 +23,8 @@ class Outline:
         for definition in self.definitions:
             self._by_name.setdefault(definition.name, []).append(definition)
         self._closures: dict[Definition, list[Definition]] = {}
+        self._handed: dict[Definition, dict[str, Definition]] = {}
+        self._script = script_of(program.trees.values())
         self._fields: dict[tuple[Definition, str], set[str]] = {}
         self._files = {id(node): file for file, tree in program.trees.items() for node in _statements(tree)}
 
@@ -99,22 +48,16 @@ class Outline:
                 used = (
                     self.named(name, current) for name in sorted(words(current.node) - methods(current.node).keys())
                 )
-                every = (*used, *self.halves(current).values())
+                every = (*used, *self.handed_in(current).values())
                 found += dict.fromkeys(other for other in every if other is not None and other not in found)
             self._closures[definition] = found
         return self._closures[definition]
 
-    def halves(self, definition: Definition) -> dict[str, Definition]:
-        """For a class that is handed its `encoder` and `decoder`, the classes that are named for them."""
-        constructor = methods(definition.node).get("__init__")
-        taken = [argument.arg for argument in constructor.args.args] if constructor else []
-        sides = {name: (name.title(), f"Transformer{name.title()}") for name in ("encoder", "decoder") if name in taken}
-        found = {name: self.named(a, definition) or self.named(b, definition) for name, (a, b) in sides.items()}
-        embedding = {str(name): d for name, d in found.items() if d and d is not definition and self._embeds(d)}
-        return embedding if len(embedding) == 2 else {}
-
-    def _embeds(self, definition: Definition) -> bool:
-        return any("embed" in word(node).lower() for node in nodes(definition.node) if isinstance(node, ast.Call))
+    def handed_in(self, definition: Definition) -> dict[str, Definition]:
+        """The classes of the modules that a constructor takes ready-built, by argument."""
+        if definition not in self._handed:
+            self._handed[definition] = find_handed(definition, self._script, self.named)
+        return self._handed[definition]
 
     def packages(self, definition: Definition) -> set[str]:
         """Those that its file imports."""

@@ -8,8 +8,8 @@ from ..tracing import tensor
 from . import names
 from .errors import Crash, Hollow, Unbound, Unscaled
 from .observing import masks_in
-from .outline import methods
 from .subject import Limits, Subject
+from .syntax import methods
 
 
 def refuse_unknown_designs(anatomy: Anatomy, wiring: Wiring) -> None:

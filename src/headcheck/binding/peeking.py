@@ -14,8 +14,8 @@ from ..tracing import Op, tensor
 from .errors import Hollow, NotApplicable
 from .inputs import Inputs
 from .observing import masks_after_softmax, observe, weights_of_part
-from .outline import nodes, word
 from .subject import Subject
+from .syntax import nodes, word
 from .unit import Unit
 
 

@@ -14,6 +14,7 @@ from ..anatomy import Anatomy, wire
 from ..tracing import Call
 from . import names
 from .additive import is_right
+from .blaming import Failure, blamed
 from .case import CONTEXTS, PROBE, VOCABULARY, Case, Size
 from .entries import entry, method_of
 from .errors import Blocked, Crash, Hollow, Unbound
@@ -22,12 +23,11 @@ from .guessing import has_waves
 from .inference import infer_roles
 from .mask_probing import stand_ins
 from .masks import MaskForm
-from .outline import words
 from .recipe import Recipe
 from .signature import STREAMS, Signature, readings, results_in
 from .small_parts import misfit
 from .subject import Limits, Subject
-from .supply import NOTHING
+from .syntax import words
 from .unit import Unit
 from .weights import modules_in
 
@@ -47,7 +47,6 @@ LAYOUTS_BY_RANK = {
 }
 _HEADS, _TOKENS = r"(\w*heads?|n?h)", r"(time|seq\w*|len\w*|tokens|[tls])"
 STATED = {"heads first": rf"\b{_HEADS}, {_TOKENS}, ", "heads second": rf"\b{_TOKENS}, {_HEADS}, "}
-Failure = Crash | Hollow | Unbound | Blocked
 
 
 @dataclass
@@ -83,7 +82,7 @@ def find_calling(subject: Subject, call: Call | None = None) -> None:
         raise Unbound("headcheck cannot tell which of its arguments are the inputs.")
     attempt, telling = _most_telling(failures)
     _adopt(subject, attempt)
-    raise _blamed(subject, telling)
+    raise blamed(subject, telling)
 
 
 def _trials(subject: Subject) -> Iterator[tuple[Recipe, Case]]:
@@ -331,36 +330,6 @@ def _most_telling(failures: list[tuple[Attempt, Failure]]) -> tuple[Attempt, Fai
     if names.matches("(?s).*(double|float64).*", str(failures[0][1])):  # that is our own type, so try theirs
         failures = [pair for pair in failures if pair[0].recipe.dtype == torch.float32] or failures
     return next((pair for pair in failures if isinstance(pair[1], Hollow)), failures[0])
-
-
-def _blamed(subject: Subject, failure: Failure) -> Failure:
-    """A crash is the learner's only if nothing that we passed was a guess."""
-    if isinstance(failure, Hollow) and subject.kind == "additive" and "depend" not in str(failure):
-        return Unbound("It is additive attention in a form that headcheck does not know.")
-    if not isinstance(failure, Crash):
-        return failure
-    supplier, error = subject.recipe.supplier, failure.error
-    unknown = getattr(error, "name", None) if isinstance(error, NameError) else None
-    if supplier is not None and unknown in getattr(getattr(supplier, "namespace", None), "unknown", ()):
-        return Unbound(f"It reads the global `{unknown}`, which only running the script would set.")
-    if isinstance(error, AttributeError) and subject.recipe.outline.is_set_later(error.name or ""):
-        return Unbound(f"It reads `{error.name}`, which only another of its methods sets. Set it in `__init__` too.")
-    certain = isinstance(error, (NameError, NotImplementedError, SystemExit)) or "__init__() call" in str(error)
-    guesses = [name for name, own in (supplier.strange.items() if supplier else []) if own is NOTHING]
-    guesses += [name for name, hint in subject.recipe.hints.items() if isinstance(hint, int) and hint == PROBE.width]
-    guesses += re.findall(r"'(?:int|float|bool)' object|of type '(?:int|float)'", str(error))  # a number of ours
-    guesses += list(subject.recipe.hints) * failure.refusal
-    is_half = names.matches("(?!.*encoder).*decoder", subject.definition.name) and subject.signature.having("memory")
-    if is_half and subject.signature.tokens:
-        return Unbound("It is the decoder's half of a model. Add the class that joins it to its encoder.")
-    if "'NoneType' object" in str(error) and subject.signature.left_out:
-        guesses += subject.signature.left_out
-    guessed = (
-        guesses or subject.signature.guessed or subject.kind == "additive" or "kwargs" in words(subject.definition.node)
-    )
-    if not failure.spots or (not certain and guessed):
-        return Unbound(f"headcheck found no way to call it. Its best guess ended in {failure}.")
-    return failure
 
 
 def first_limits(subject: Subject) -> Limits:

@@ -18,8 +18,9 @@ from ..loading import Definition, Namespace
 from . import names
 from .case import Size
 from .errors import Crash, Unbound, learner_code
-from .outline import Outline, methods, words
+from .outline import Outline
 from .supply import Supplier
+from .syntax import methods, words
 from .weights import Weight, make_traceable, members, walk, weights_of
 
 MOST_PARAMETERS = 60_000_000

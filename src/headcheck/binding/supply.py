@@ -16,7 +16,8 @@ from ..loading import UNKNOWN, Definition, Namespace
 from . import names
 from .case import VOCABULARY, WINDOW, Size
 from .errors import Unbound
-from .outline import Outline, calls_of, counts_tokens, methods, nodes, word, words
+from .outline import Outline
+from .syntax import calls_of, counts_tokens, methods, nodes, word, words
 
 NOTHING: Any = inspect.Parameter.empty
 SIZES = ("width", "heads", "kv_heads", "head_size", "hidden", "layers", "vocabulary", "context", "window", "multiple")
@@ -160,9 +161,9 @@ class Supplier:
         name, own = parameter.name, parameter.default
         note = getattr(parameter.annotation, "__name__", str(parameter.annotation)).rpartition(".")[2]
         declared = self._class(self.outline.named(note, self.root))
-        half = self._class(self.outline.halves(owner).get(name)) if owner else None
-        if half is not None and own is NOTHING:
-            return self.construct(half, depth + 1)
+        handed = self._class(self.outline.handed_in(owner).get(name)) if owner and own is NOTHING else None
+        if handed is not None and depth < 3:
+            return self._part(handed, depth + 1)
         if owner and counts_tokens(owner.node, name) and names.setting_role(name) in (None, "width", "width_or_hidden"):
             name = "vocab_size"
         wants_part = own is NOTHING or (own is None and depth == 0 and names.role_in(names.SUBMODULES, name) == "rope")

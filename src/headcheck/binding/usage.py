@@ -10,7 +10,7 @@ from ..oracle import LearnedPositions
 from ..tracing import ancestors, arrays_in
 from . import names
 from .guessing import has_waves
-from .outline import methods, nodes, word
+from .syntax import methods, nodes, word
 from .unit import Unit
 from .weights import Weight, follow, walk
 

@@ -10,7 +10,7 @@ from ..anatomy import Anatomy, Attention
 from ..anatomy.ops import COMPARISONS, EXPONENTIALS, REPEATS, RESHAPES, TRIANGLES, constants, factor
 from ..binding import names
 from ..binding.observing import reads_callers_mask
-from ..binding.outline import nodes, word, words
+from ..binding.syntax import nodes, word, words
 from ..tracing import Op, Spot, ancestors
 from .cause import Scene
 
@@ -176,10 +176,14 @@ def _rotation_called(*roles: str) -> Callable[[Steps], Spot | None]:
 
 
 def _one_sided(steps: Steps) -> Spot | None:
-    """If the other side is turned too, and that result is dropped, the product takes the wrong tensor."""
-    before = steps.anatomy.trace.ops[: steps.part.sites[0].scores.index]
-    if any(op.name == "mul" and op.live_inputs and constants(op) and op not in steps.anatomy.ops for op in before):
-        return steps.line(steps.part.sites[0].scores)
+    """If the other side is turned too, that result is thrown away, or the product takes the wrong tensor."""
+    scene, scores = steps.scene, steps.part.sites[0].scores
+    for op in steps.anatomy.trace.ops[: scores.index]:
+        if op.name == "mul" and op.live_inputs and constants(op) and op not in steps.anatomy.ops:
+            spot = scene.beside_projections(op, steps.part)
+            return (
+                spot if spot and spot in scene.search(lambda node: isinstance(node, ast.Expr)) else steps.line(scores)
+            )
     return _rotation_called("query", "key")(steps)
 
 
@@ -188,6 +192,7 @@ LINES: dict[str, Callable[[Steps], Spot | None]] = {
     "size": _scale,
     "scale-missing": lambda steps: steps.line(steps.part.sites[0].scores),
     "softmax-missing": lambda steps: steps.line(steps.part.sites[0].mix),
+    "weights": lambda steps: steps.line(steps.part.sites[0].mix),
     "key": _reshape("key", -1),
     "split": _reshape("query", -1),
     "merge": _reshape("merge", -1),

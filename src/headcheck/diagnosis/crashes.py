@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from ..binding import Case, Crash, Hollow, Subject
 from ..binding.errors import RUN_FAILURES, NewWeights, Unscaled
-from ..binding.outline import is_stub, word
+from ..binding.syntax import is_stub, word
 from ..tracing import Op, Spot
 from .cause import Cause, Scene
 

@@ -13,8 +13,8 @@ from ..anatomy.ops import EXPONENTIALS, LAYOUT, LOOKUPS, REPEATS, STATISTICS, co
 from ..binding import names
 from ..binding.errors import DEBUG, RUN_FAILURES
 from ..binding.observing import reads_callers_mask
-from ..binding.outline import word, words
 from ..binding.peeking import dropout_on_scores, filling
+from ..binding.syntax import word, words
 from ..binding.usage import loose_tables
 from ..tracing import Op, Spot, ancestors, tensor
 from .cause import Scene

@@ -10,8 +10,8 @@ from torch import Tensor
 from ..anatomy import FeedForward, Norm
 from ..anatomy.ops import LAYOUT, LIBRARY_NORMS, STATISTICS, is_bias, is_projection
 from ..binding import names
-from ..binding.outline import word
 from ..binding.reading import read_feed_forward, read_norm
+from ..binding.syntax import word
 from ..oracle import agree
 from ..tracing import Op, Replay, Spot, like, tensor
 from .cause import Cause, Scene
@@ -85,7 +85,9 @@ def feed_forwards(scene: Scene) -> Iterator[Cause]:
         return
     for part, one_token in list(zip(scene.anatomy.feed_forwards, scene.unit.anatomy.feed_forwards, strict=False))[:1]:
         assert part.down is not None
-        layer, x = read_feed_forward(one_token, scene.subject.choices), tensor(part.source.data).double()
+        first = part.ups[0].ops[0]  # its own input has the tokens in the order of its output
+        source = part.source if first.name == "conv1d" else first.live_inputs[0]
+        layer, x = read_feed_forward(one_token, scene.subject.choices), tensor(source.data).double()
         output = tensor(part.output.data).double()
         if (
             not x.isfinite().all()

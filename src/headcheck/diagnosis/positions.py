@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from ..anatomy import wire
-from ..binding.outline import nodes, word, words
 from ..binding.subject import MODELS
+from ..binding.syntax import nodes, word, words
 from ..binding.usage import adds_positions
 from ..oracle import agree, merge_heads, split_heads
 from ..oracle.positions import ropes

@@ -11,7 +11,7 @@ import torch.nn.functional as F
 
 from ..binding import Crash
 from ..binding.decoding import generated, logits_of, own_loss, prompt_for, trace_loss
-from ..binding.outline import methods, nodes, word, words
+from ..binding.syntax import methods, nodes, word, words
 from ..oracle import agree
 from ..oracle.decoding import greedy, valid_losses
 from ..tracing import Spot

@@ -8,9 +8,10 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
+from ..anatomy.ops import LAYOUT
 from ..binding import Crash, Unit
 from ..binding.observing import observe
-from ..binding.outline import words
+from ..binding.syntax import words
 from ..oracle import Style, agree, merge_heads, split_heads
 from ..oracle.fitting import best_fit
 from ..tracing import Spot
@@ -76,4 +77,9 @@ def _accumulating(unit: Unit, total: bool) -> Spot | None:
         if total
         else {s.mix for a in anatomy.attentions for s in a.sites}
     )
-    return next((op.spot for op in anatomy.ops if op.name == "add" and any(v.op in makers for v in op.inputs)), None)
+    for op in anatomy.ops:
+        if any(value.op in makers for value in op.inputs):
+            if op.name == "add":
+                return op.spot
+            makers |= {op} if op.name in LAYOUT or op.name == "mul" else set()
+    return None

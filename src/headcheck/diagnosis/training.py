@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from torch import nn
 
 from ..anatomy.ops import RANDOM
-from ..binding.outline import methods
+from ..binding.syntax import methods
 from ..binding.usage import unregistered, weights_meant_for_use
 from ..binding.weights import Weight, follow
 from ..suite import Mismatch, has_gradients

@@ -13,6 +13,14 @@ SCORES = group(
         "use `transpose(-2, -1)`.",
     ),
     Fault(
+        "weights-transposed",
+        headline="The attention weights are transposed before they weight the values.",
+        why="Each token then gathers from those that looked at it. Its shares no longer sum to 1, and under a causal "
+        "mask they all come from the future.",
+        fix="A row of weights belongs to one query and runs over the keys, as the values do. So it is "
+        "`weights @ values`, with no transpose.",
+    ),
+    Fault(
         "softmax-missing",
         headline="The scores weight the values directly, without going through softmax.",
         why="Weights can be negative or huge and do not sum to 1, so the output grows with the length and "

@@ -89,6 +89,7 @@ SLIPS = [
     Slip("merge-heads-no-transpose", "merge", lambda x: x.reshape(x.shape[2], len(x), -1).transpose(0, 1)),
 ]
 CAUSAL_SLIPS = [
+    Slip("weights-transposed", "softmax", lambda scores: scores.softmax(-1).mT),
     Slip("causal-dropped", "pattern", _without(causal=False)),
     Slip("causal-inverted", "pattern", lambda sight, visible, _: _triangle(sight, visible, lambda m: m.triu())),
     Slip("causal-negated", "pattern", lambda sight, visible, _: _triangle(sight, visible, lambda m: m.triu(1))),

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from ..binding import Inputs, NotApplicable, Subject, Unit
-from ..binding.outline import methods, words
+from ..binding.syntax import methods, words
 from ..oracle.stock import Inexpressible
 from .compare import assert_same
 

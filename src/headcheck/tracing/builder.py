@@ -44,6 +44,7 @@ class Builder:
 
     def add(self, name: str, run: Callable[..., Any], args: Any, kwargs: Any, results: list[Array]) -> Op:
         op = self._begin(name, run, args, kwargs)
+        _join_product(op)
         self._finish(op, results)
         return op
 
@@ -142,6 +143,15 @@ class Builder:
         base = target if target._base is None else target._base
         tensors = {id(array): array for array in self.arrays if isinstance(array, Tensor) and array is not target}
         return [array for array in tensors.values() if array is base or array._base is base]
+
+
+def _join_product(op: Op) -> None:
+    """`(q[:, :, None] * k[:, None]).sum(-1)` is one contraction, and is recorded as one."""
+    product = op.inputs[0].op if op.name == "sum" and op.inputs and op.inputs[0].data.ndim > 3 else None
+    if product is not None and product.name == "mul" and len(set(product.live_inputs)) == 2:
+        total, rest, options = op.run, op.args[1:], op.kwargs
+        op.name, op.run = "einsum", lambda first, second: total(first * second, *rest, **options)
+        op.args, op.kwargs, op.inputs = tuple(product.inputs), {}, list(product.inputs)
 
 
 def _copy(array: Array) -> Array:
