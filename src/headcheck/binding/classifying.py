@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ..anatomy import Anatomy
-from ..anatomy.ops import CONTRACTIONS, is_projection
+from ..anatomy.ops import CONTRACTIONS, is_product, is_projection
 from ..oracle import agree
 from . import names
 from .case import CONTEXTS, PROBE, VOCABULARY
@@ -98,7 +98,8 @@ def _why_not(unit: Unit, anatomy: Anatomy, meant: str) -> Exception:
         names.matches(".*(query|queries|qkv).*|w?q", name) for name in words(subject.definition.node)
     )
     has_queries = meant in ATTENTIONS and (has_queries or "head" in names.plain(subject.definition.name))
-    if not anatomy.attentions and (has_queries or (meant in ("", *ATTENTIONS) and attends(subject.definition))):
+    looks_so = meant in ("", *ATTENTIONS) and attends(subject.definition) and any(map(is_product, anatomy.ops))
+    if not anatomy.attentions and (has_queries or looks_so):
         inputs = unit.input()
         if not agree(unit(inputs.changed(0))[:, 1:], unit(inputs)[:, 1:], 1e-9) or unit(inputs).ndim < 3:
             return Unbound(

@@ -181,9 +181,8 @@ def _one_sided(steps: Steps) -> Spot | None:
     for op in steps.anatomy.trace.ops[: scores.index]:
         if op.name == "mul" and op.live_inputs and constants(op) and op not in steps.anatomy.ops:
             spot = scene.beside_projections(op, steps.part)
-            return (
-                spot if spot and spot in scene.search(lambda node: isinstance(node, ast.Expr)) else steps.line(scores)
-            )
+            bare = set(scene.search(lambda node: isinstance(node, ast.Expr)))
+            return spot if spot in bare else steps.line(scores)
     return _rotation_called("query", "key")(steps)
 
 
