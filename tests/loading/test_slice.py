@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import gc
 import socket
 import sys
 
@@ -9,6 +10,7 @@ import pytest
 import torch
 
 from headcheck.loading import UNKNOWN, setter_place
+from headcheck.loading.gate import Gate
 
 HARMLESS = {
     "arithmetic": "import math\na = 3\nvalue = int(math.sqrt(a * 12))",
@@ -198,3 +200,8 @@ def test_a_setter_is_located_inside_a_definition_first(script, part):
     program = script("torch.set_grad_enabled(False)", part("torch.set_grad_enabled(False)"))
     assert setter_place(program, "set_grad_enabled").line == 4
     assert setter_place(program, "set_default_dtype") is None
+
+
+def test_no_finaliser_can_run_while_an_expression_is_watched():
+    assert Gate((), (), tensors=False).run(gc.isenabled) is False
+    assert gc.isenabled()

@@ -6,6 +6,7 @@ reports each call before it starts, and a call that leaves the learner's code fo
 
 from __future__ import annotations
 
+import gc
 import math
 import re
 import sys
@@ -89,7 +90,7 @@ class Gate:
 
     def run(self, evaluate: Callable[[], object]) -> object:
         previous: Any = sys.getprofile()
-        with imports_barred(), _SmallTensors():
+        with imports_barred(), _SmallTensors(), _no_collection():
             sys.setprofile(self._see)
             try:
                 return evaluate()
@@ -133,6 +134,18 @@ class Gate:
         self._calls += 1
         if self._calls > MAX_CALLS:
             raise Work("is a long computation")
+
+
+@contextmanager
+def _no_collection() -> Iterator[None]:
+    """A finaliser would be refused like any call. That takes the hook off unseen, and can crash Python 3.11."""
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if collecting:
+            gc.enable()
 
 
 class _SmallTensors(TorchFunctionMode):
