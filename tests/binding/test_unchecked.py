@@ -57,6 +57,11 @@ def test_a_design_with_no_formula_still_needs_a_scale(check):
                        ["self.norm(self.blocks(x))", "self.norm(self.blocks(x)).flatten(1)"]]},
             "one length only",
         ),
+        (
+            {"edits": [["        x = x + self.attention(", "        x = x + x.new_ones(x.shape[1:]).cumsum(0)\n"
+                        "        x = x + self.attention("]], "keep": ["Attention", "Block"]},
+            "adds positions",
+        ),
         ({"source": "translator.py", "keep": ["Decoder"]}, "decoder's half"),
     ],
 )  # fmt: skip

@@ -17,6 +17,16 @@ STACKS = {
         {"scale-missing": "scale=1.0", "residual-stale-input": "return x +", "ffn-activation-missing": "return x +",
          "final-norm-missing": "self.head(x)", "generate-wrong-position": "logits[:, 0]"},
     ),
+    "scrambled heads, which hide tokens and yet mean no causal mask": (
+        Plant("attention.py", [
+            ["x.view(batch, length, heads, width // heads).transpose(1, 2)", "x.view(batch, heads, length, -1)"],
+            ["x.transpose(1, 2).reshape(batch, length, heads * head_size)", "x.reshape(batch, length, -1)"],
+            ["heads: int, causal: bool = True)", "heads: int)"],
+            ["self.heads = heads\n        self.causal = causal", "self.heads = heads"],
+            ["mask, self.causal)", "mask)"],
+        ]),
+        {"split-heads-no-transpose": "x.view(", "merge-heads-no-transpose": "x.reshape("},
+    ),
     "a cache's slip behind a norm's": (
         Plant("modern/llama.py", [RESTART, ["x.square().mean(", "x.square().sum("]]),
         {"rmsnorm-wrong-statistic": ".sum(", "cache-position-restarts": "self.heads), 0)"},

@@ -43,7 +43,7 @@ def _is_shaped_so(definition: Definition) -> bool:
             bool(said & TRANSPOSES),
             any("softmax" in name.lower() or name == "exp" for name in said),
         ]
-        telling = [takes_root, bool(said & HIDING), has_layers]  # a plain network of two layers has none of these
+        telling = [takes_root, bool(said & HIDING), has_layers and usual[-1]]  # no plain network has one of these
         if products and any(telling) and sum(usual + telling) > 2 and getattr(function, "name", "") != "backward":
             return True
     return False

@@ -134,7 +134,7 @@ def _widths(subject: Subject, case: Case, size: Size, owner: Any, call: Call | N
 
 def _own_width(owner: Any) -> int | None:
     for weight in weights_of(owner):
-        if not nn.parameter.is_lazy(weight.array):
+        if not nn.parameter.is_lazy(weight.array) and weight.tensor.numel() > 1:
             return int(weight.array.shape[-1 if isinstance(weight.holder, (nn.Linear, nn.Embedding)) else 0])
     return None
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ..anatomy import Anatomy, Attention, Wiring
 from ..anatomy.ops import LIBRARY_NORMS, STATISTICS, TRIANGLES
-from ..tracing import tensor
+from ..tracing import Op, tensor
 from . import names
 from .errors import Crash, Hollow, Unbound, Unscaled
 from .observing import masks_in
@@ -21,11 +21,18 @@ def refuse_unknown_designs(anatomy: Anatomy, wiring: Wiring) -> None:
             _require_a_scale(part)
             raise Unbound("Its scores get a bias, a cap or a learned scale, and headcheck has no formula for that.")
     odd = wiring.lost_at
+    if odd is not None and odd.name == "add" and not anatomy.embeddings and _adds_a_table_first(odd, anatomy):
+        raise Unbound("It adds positions to vectors, with no embedding, and headcheck has no formula for that.")
     scaled_by_weight = odd is not None and odd.name == "mul" and any(v.learned and v.data.ndim < 2 for v in odd.inputs)
     loose = {op for op in anatomy.ops if op.name in STATISTICS} - {op for part in anatomy.parts for op in part.ops}
     strays = [part for part in anatomy.projections if part is not wiring.head]
     if odd is not None and (scaled_by_weight or loose or strays or odd.name in ("cat", "conv1d")):
         raise Unbound("It has a step between its attention, norms and feed-forward that headcheck has no formula for.")
+
+
+def _adds_a_table_first(op: Op, anatomy: Anatomy) -> bool:
+    is_first = all(op.index < part.ops[0].index for part in anatomy.sublayers)
+    return is_first and any(not value.live and value.size > 1 for value in op.inputs)
 
 
 def _adds_to_scores(part: Attention) -> bool:

@@ -102,7 +102,7 @@ class Supplier:
         if role in DERIVABLE and own in (None, -1, 0):
             return role == "kv_heads"
         if role in SIZES or role == "batch":
-            return own is None or type(own) is int
+            return own is None or (type(own) is int and not (role in ("heads", "layers") and own > 256))
         kinds = {"dropout": (float, int), "causal": (bool,), "device": (str, torch.device), "dtype": (torch.dtype,)}
         return type(own) in kinds.get(role, ())
 
@@ -125,9 +125,12 @@ class Supplier:
         return UNKNOWN if chosen is NOTHING else chosen
 
     def fill_config_classes(self) -> None:
-        """Some code reads its sizes straight from a class: `Config.width`."""
+        """Some code reads its sizes straight from a class, `Config.width`, or from a default, `config=Config()`."""
         for definition in self.outline.closure(self.root):
             kind = self._class(definition)
+            constructor = inspect.unwrap(vars(kind)["__init__"]) if kind and "__init__" in vars(kind) else None
+            if constructor and (defaults := getattr(constructor, "__defaults__", None)):
+                constructor.__defaults__ = tuple(self._refilled(d) if self._is_config(d) else d for d in defaults)
             if kind and names.matches(names.CONFIGS, definition.name) and not dataclasses.is_dataclass(kind):
                 for name, own in list(vars(kind).items()):
                     if not name.startswith("_") and isinstance(own, (int, float, str)):

@@ -48,9 +48,12 @@ def is_stub(function: ast.AST) -> bool:
 @cache
 def calls_of(node: ast.AST, name: str) -> list[ast.Call]:
     """Where a constructor's argument is called, by its own name or as the attribute that it was stored in."""
-    stored = [n for n in nodes(node) if isinstance(n, ast.Assign) and getattr(n.value, "id", None) == name]
-    aliases = {name, *(ast.unparse(assignment.targets[0]) for assignment in stored)}
-    return [n for n in nodes(node) if isinstance(n, ast.Call) and ast.unparse(n.func) in aliases]
+    inside = nodes(methods(node).get("__init__", node))
+    stored = {
+        ast.unparse(n.targets[0]) for n in inside if isinstance(n, ast.Assign) and getattr(n.value, "id", 0) == name
+    }
+    direct = [n for n in inside if isinstance(n, ast.Call) and ast.unparse(n.func) == name]
+    return [*direct, *(n for n in nodes(node) if isinstance(n, ast.Call) and ast.unparse(n.func) in stored)]
 
 
 @cache
