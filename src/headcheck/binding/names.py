@@ -83,7 +83,6 @@ ARGUMENTS = {
     "axis": "axis|dim",
     "training": "(is)?train(ing)?(mode)?",
 }
-TOKEN_ARGUMENTS = ".*(idx|ids|tokens?|words?|sentence|indices)"
 TABLE_ARGUMENTS = "(max)?(seq|sequence)?(len|length)|(token)?(pos|positions?)(ids)?"
 PADDING_MASKS = ".*(pad|kpm|len|valid).*"
 SOURCE_MASKS = ".*(src|source|enc|memory|mem|cross|context).*|(e|kv)mask"
