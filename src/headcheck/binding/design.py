@@ -159,7 +159,8 @@ def _own_causality(subject: Subject, part: Attention | None) -> str:
     if hides_keys(part) and _has_window(subject) and not _mentions_causal(subject):
         inputs = unit.input()
         return "always" if agree(unit(inputs.changed(1))[:, 0], unit(inputs)[:, 0], subject.tolerance) else "never"
-    loops = any(unit.case.length not in site.key.data.shape for site in part.sites) and not _has_window(subject)
+    # A loop over the queries needs no mask: it may mix only the values so far.
+    loops = any(unit.case.length not in site.value.data.shape for site in part.sites) and not _has_window(subject)
     return "always" if hides_keys(part) or (loops and _overlooks_the_last_token(unit, 1e-12)) else "never"
 
 
