@@ -159,9 +159,14 @@ def _own_causality(subject: Subject, part: Attention | None) -> str:
     if hides_keys(part) and _has_window(subject) and not _mentions_causal(subject):
         inputs = unit.input()
         return "always" if agree(unit(inputs.changed(1))[:, 0], unit(inputs)[:, 0], subject.tolerance) else "never"
-    # A loop over the queries needs no mask: it may mix only the values so far.
-    loops = any(unit.case.length not in site.value.data.shape for site in part.sites) and not _has_window(subject)
+    loops = _cuts_its_rows(part, unit.case.length) and not _has_window(subject)
     return "always" if hides_keys(part) or (loops and _overlooks_the_last_token(unit, 1e-12)) else "never"
+
+
+def _cuts_its_rows(part: Attention, length: int) -> bool:
+    """A loop over the queries needs no mask: it can take each softmax over the keys so far."""
+    steps = [value for site in part.sites for op in (site.scores, *site.between) for value in op.outputs]
+    return any(length not in value.data.shape for value in steps)
 
 
 def _overlooks_the_last_token(unit: Unit, tolerance: float) -> bool:
