@@ -6,31 +6,6 @@ import pytest
 
 from headcheck import folders
 
-HEAD = """\
-import torch
-from torch import nn
-
-
-class CausalHead(nn.Module):
-    def __init__(self, width, head_size):
-        super().__init__()
-        self.query, self.key, self.value = (nn.Linear(width, head_size) for _ in range(3))
-
-    def forward(self, x):
-        q, k, v = self.query(x), self.key(x), self.value(x)
-        scores = q @ k.transpose(-2, -1) / k.shape[-1] ** 0.5
-        future = torch.ones(x.shape[1], x.shape[1], dtype=torch.bool).triu(1)
-        return scores.masked_fill(future, float("-inf")).softmax(-1) @ v
-"""
-SOURCES = {
-    "right": HEAD,
-    "unscaled": HEAD.replace(" / k.shape[-1] ** 0.5", ""),
-    "weak": HEAD.replace('float("-inf")', "-1e4"),
-    "stub": HEAD.replace("        q, k, v =", "        raise NotImplementedError\n        q, k, v ="),
-    "syntax": HEAD.replace("def forward(self, x):", "def forward(self, x)"),
-    "nothing": "print('hello')\n",
-}
-
 
 @pytest.fixture
 def project(tmp_path):
@@ -43,10 +18,10 @@ def project(tmp_path):
 
 
 @pytest.fixture
-def drop_in(project):
+def drop_in(project, heads):
     def drop_in(*sources):
         for source in sources:
-            (project / "implementations" / f"{source}.py").write_text(SOURCES[source], encoding="utf-8")
+            (project / "implementations" / f"{source}.py").write_text(heads[source], encoding="utf-8")
 
     return drop_in
 
