@@ -3,6 +3,7 @@
 import torch
 
 from headcheck.binding.peeking import dropout_on_scores, mask_fill
+from headcheck.guard import random_state
 from headcheck.suite import (
     ATTENTIONS,
     BLOCKS,
@@ -131,8 +132,11 @@ def test_training_adds_only_dropout(subject: Subject, case: Case) -> None:
     with unit.training():
         training = unit.afresh(inputs)
     if not torch.equal(training, unit(inputs)):  # some dropout has a rate of its own
+        before = random_state()
         with unit.training():
             training = unit.without_dropout(inputs)
+        if random_state() != before:
+            raise NotApplicable("its dropout is written by hand, and cannot be left out")
         assert_same(training, unit.without_dropout(inputs), "in eval mode")
 
 

@@ -7,6 +7,7 @@ import contextlib
 import ctypes
 import io
 import os
+import pickle
 import random
 import sys
 import threading
@@ -46,15 +47,20 @@ SETTINGS: dict[str, tuple[Callable[[], Any], Callable[[Any], object]]] = {
     "set_float32_matmul_precision": (torch.get_float32_matmul_precision, torch.set_float32_matmul_precision),
 }
 
-# State that ordinary code changes all the time, and that is put back without a word.
-_ROUTINE: tuple[tuple[Callable[[], Any], Callable[[Any], object]], ...] = (
+_GENERATORS: tuple[tuple[Callable[[], Any], Callable[[Any], object]], ...] = (
     (torch.get_rng_state, torch.set_rng_state),
     (np.random.get_state, np.random.set_state),
     (random.getstate, random.setstate),
     (lambda: torch.cuda.get_rng_state_all() if torch.cuda.is_initialized() else [], torch.cuda.set_rng_state_all),
-    (np.geterr, lambda handling: np.seterr(**handling)),
-    (os.getcwd, os.chdir),
 )
+# State that ordinary code changes all the time, and that is put back without a word.
+_ROUTINE = (*_GENERATORS, (np.geterr, lambda handling: np.seterr(**handling)), (os.getcwd, os.chdir))
+
+
+def random_state() -> bytes:
+    """A value that changes whenever PyTorch, NumPy or Python draws a random number."""
+    cpu, numpy, python, gpus = (read() for read, _ in _GENERATORS)
+    return pickle.dumps([[state.numpy() for state in (cpu, *gpus)], numpy, python])
 
 
 @contextlib.contextmanager

@@ -6,6 +6,46 @@ PLANNED = [
     ["def __init__(self, width, heads):", "def __init__(self, plan):\n        width, heads = map(int, plan.split('x'))"]
 ]
 BIAS = ["** 0.5\n", "** 0.5 + 0.1 * torch.arange(x.shape[1])\n"]
+DECODER_ALONE = """
+class LanguageModel(nn.Module):
+    def __init__(self, vocab_size, width, heads):
+        super().__init__()
+        self.tokens, self.head = nn.Embedding(vocab_size, width), nn.Linear(width, vocab_size)
+        self.layer = nn.TransformerDecoderLayer(width, heads, batch_first=True)
+
+    def forward(self, idx):
+        x, future = self.tokens(idx), torch.ones(idx.shape[1], idx.shape[1], dtype=torch.bool).triu(1)
+        return self.head(self.layer(x, x, future, future))
+"""
+SCALE_NORM = """
+class ScaleNorm(nn.Module):
+    def __init__(self, width):
+        super().__init__()
+        self.length = nn.Parameter(torch.tensor(width**0.5))
+
+    def forward(self, x):
+        return self.length * F.normalize(x, dim=-1)
+"""
+NO_FORMULA = {
+    "get a bias": {"edits": [BIAS]},
+    "learned or rare": {"edits": [["nn.ReLU()", "nn.PReLU()"]]},
+    "rare activation": {"edits": [["nn.ReLU()", "nn.ReLU6()"]]},
+    "scales a shortcut": {"edits": [["x = x + self.attention", "x = 1.4 * x + self.attention"]]},
+    "a branch by a number": {"edits": [["x + self.mlp(", "x + 0.5 * self.mlp("]]},
+    "ScaleNorm": {"edits": [["nn.LayerNorm(width), nn.Linear", "ScaleNorm(width), nn.Linear"]], "more": SCALE_NORM},
+    "through a linear layer": {
+        "edits": [
+            ["nn.Embedding(vocab_size, width)", "nn.Sequential(nn.Embedding(vocab_size, 8), nn.Linear(8, width))"]
+        ]
+    },
+    "class token": {
+        "edits": [
+            ["self.blocks(x)", "self.blocks(torch.cat([self.places.weight[-1].expand(len(x), 1, -1), x], 1))[:, 1:]"]
+        ]
+    },
+    "decoder layers": {"keep": [], "more": DECODER_ALONE},
+    "no encoder": {"keep": [], "more": DECODER_ALONE, "edits": [["(x, x, ", "(x, torch.zeros_like(x), "]]},
+}
 
 
 def reasons(report):
@@ -22,10 +62,21 @@ def test_a_builder_is_offered_and_works_once_it_is_filled_in(check):
     assert check(keep=["Attention"], edits=[*PLANNED, ["triu(1)", "triu(2)"]], more=filled).status == "failed"
 
 
-def test_a_design_with_no_formula_is_still_held_to_causality(check):
-    report = check(edits=[BIAS])
-    assert report.status == "unchecked" and "no formula" in reasons(report)
-    assert check(edits=[BIAS, ["triu(1)", "triu(2)"]]).status == "failed"
+@pytest.mark.parametrize("said", NO_FORMULA)
+def test_a_design_with_no_formula_is_still_held_to_causality(said, check):
+    report = check(**NO_FORMULA[said])
+    assert report.status == "unchecked" and said in reasons(report)
+    leak = [*NO_FORMULA[said].get("edits", []), ["triu(1)", "triu(2)"]]
+    assert check(**NO_FORMULA[said] | {"edits": leak}).status == "failed"
+
+
+def test_attention_that_pools_its_tokens_is_not_blamed(check):
+    pooling = [
+        "        return self.out((weights @ v).transpose(1, 2).flatten(2))",
+        "        return q.softmax(2).mul(v).sum(2).flatten(1)[:, None]",
+    ]
+    report = check(keep=["Attention"], edits=[pooling])
+    assert report.status == "unchecked" and "mixes its tokens" in reasons(report)
 
 
 def test_a_design_with_no_formula_still_needs_a_scale(check):

@@ -25,6 +25,11 @@ def test_the_first_finding_is_in_full_and_the_rest_in_brief(report):
     assert text.isascii()
 
 
+def test_a_rule_is_said_once(report):
+    report.findings[0] = replace(report.findings[0], message="This rule does not hold: The future is hidden")
+    assert terminal.render(report).count("The future is hidden") == 1
+
+
 def test_verbose_adds_what_was_left_out(report):
     brief, full = terminal.render(report), terminal.render(report, verbose=True)
     for extra in ("print(layer)", "train()", "explain residual-missing", "it has no cache"):

@@ -73,6 +73,8 @@ def find_attentions(sites: list[Site], ops: list[Op], in_norms: set[Op], stop: s
 
 
 def _origin(operand: Value, stop: Collection[Value] = ()) -> Value:
+    if not operand.live:  # keys and values that are the same for every input
+        return operand
     projections, _, unprojected = walk_back(operand)
     return before_layout(projections[0].live_inputs[0] if projections else unprojected[0], stop)
 

@@ -27,6 +27,7 @@ EXPONENTIALS = {"softmax", "exp", "log_softmax", "logsumexp", "exp2"}
 TRIANGLES = {"tril", "triu", "tri", "triu_indices", "tril_indices"}
 COMPARISONS = {"lt", "le", "gt", "ge", "less", "less_equal", "greater_equal"}
 RANDOM = {"uniform", "normal", "randn", "rand", "randn_like", "rand_like", "kaiming_uniform", "bernoulli"}
+RARE_ACTIVATIONS = {"rrelu", "relu6", "hardtanh", "celu", "softsign", "log_sigmoid", "hardsigmoid", "tanhshrink"}
 
 
 def is_projection(op: Op) -> bool:

@@ -5,6 +5,7 @@ supply, recipe          building: values for arguments, configs and globals (`in
 signature, masks        calling: which argument is what, and in which layout
 matrices, reading       where the weights sit, as layers for the oracle
 probing, design         trying a definition out, to learn its kind and its design (`blaming` judges a crash)
+unknown, outside        designs with no formula, and what can still be asked of them
 drawing, expecting      each kind's inputs, and what it should return
 subject, unit           what the properties see
 discovery               all of the above, from the outermost model inwards

@@ -101,7 +101,9 @@ def _why_not(unit: Unit, anatomy: Anatomy, meant: str) -> Exception:
     looks_so = meant in ("", *ATTENTIONS) and attends(subject.definition) and any(map(is_product, anatomy.ops))
     if not anatomy.attentions and (has_queries or looks_so):
         inputs = unit.input()
-        if not agree(unit(inputs.changed(0))[:, 1:], unit(inputs)[:, 1:], 1e-9) or unit(inputs).ndim < 3:
+        output = unit(inputs)
+        pools = output.ndim < 3 or output.shape[1] == 1
+        if pools or not agree(unit(inputs.changed(0))[:, 1:], output[:, 1:], 1e-9):
             return Unbound(
                 "It mixes its tokens, but not by scaled dot-product attention in any form that headcheck knows."
             )

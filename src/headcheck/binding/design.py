@@ -22,12 +22,12 @@ from .guessing import mentions
 from .instance import switch_of
 from .mask_probing import find_masks, token_padding
 from .observing import hides_keys, observe
-from .outside import refuse_unknown_designs
 from .reading import role_of
 from .small_parts import misfit
 from .subject import ATTENTIONS, MODELS, Subject
 from .syntax import words
 from .unit import Unit
+from .unknown import refuse_unknown_designs
 
 
 def learn_design(subject: Subject, meant: str, call: Call | None, causal: bool | None) -> None:
@@ -73,6 +73,7 @@ def _structure(unit: Unit, meant: str) -> Anatomy:
     except (Hollow, Unbound):
         subject.kind = meant or subject.kind
         raise
+    subject.limits.normalises |= bool(anatomy.norms)
     _refuse_new_weights(unit, anatomy)
     if subject.kind in MODELS:
         anatomy = _choose_output(unit, anatomy)
@@ -111,7 +112,11 @@ def _choose_output(unit: Unit, anatomy: Anatomy) -> Anatomy:
         subject.stumble = None
         raise Unbound("Its head takes one length only, so the model cannot be tried at others.")
     subject.instances.clear()
-    return Unit(subject, unit.case).dissect(inputs) if subject.tapped else anatomy
+    if subject.tapped:
+        anatomy = Unit(subject, unit.case).dissect(inputs)
+        leading = unit.output_of(anatomy, inputs).shape[:2]
+        subject.turns_inside = leading != inputs.x.shape == leading[::-1]
+    return anatomy
 
 
 def _learn_attention(subject: Subject, anatomy: Anatomy | None, call: Call | None, asked: bool | None) -> None:
@@ -286,7 +291,7 @@ def _learn_sinusoid(subject: Subject, anatomy: Anatomy) -> None:
     table = tensor(tables[0].data).double()
     table = table[:, 0] if table.ndim == 3 and subject.signature.layout == "sequence first" else table
     rows = table.reshape(-1, table.shape[-1])[: subject.probe.length]
-    for wave in sinusoids(subject.recipe.outline.bases):
+    for wave in sinusoids(subject.recipe.outline.bases, subject.probe.context):
         expected = wave(torch.arange(len(rows)), rows.shape[-1])
         if agree(rows * expected.norm() / rows.norm(), expected, 2e-4):
             subject.choices.sinusoid = wave

@@ -47,7 +47,7 @@ def _rotation(unit: Unit, inputs: Inputs) -> Tensor:
 
 
 def _with_positions(unit: Unit, inputs: Inputs) -> Tensor:
-    choices, x = unit.subject.choices, inputs.x
+    choices, x = unit.choices, inputs.x
     adds = choices.input_scale >= 0
     width = x.shape[-1] if adds else unit(inputs).shape[-1]
     table = choices.sinusoid(torch.arange(x.shape[1]), width).expand(len(x), -1, -1)

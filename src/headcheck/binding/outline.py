@@ -148,7 +148,8 @@ class Outline:
         """The numbers that could be the base of a sinusoid or a rotation."""
         numbers = [node.value for node in self.everything if isinstance(node, ast.Constant)]
         large = [float(n) for n in numbers if isinstance(n, (int, float)) and 100 <= n <= 1e7 and n % 100 == 0]
-        return list(dict.fromkeys([10000.0, *sorted(large, key=lambda n: -large.count(n))]))[:8]
+        raised = [float(n) for node in self.everything if (n := _number_raised(node)) >= 100]
+        return list(dict.fromkeys([10000.0, *raised, *sorted(large, key=lambda n: -large.count(n))]))[:8]
 
     @cached_property
     def literals(self) -> dict[str, Any]:
@@ -194,3 +195,13 @@ def _settings_in(node: ast.AST) -> list[tuple[str, ast.expr]]:
     if isinstance(node, ast.Call) and word(node) in ("dict", "SimpleNamespace", "Namespace"):
         return [(keyword.arg, keyword.value) for keyword in node.keywords if keyword.arg]
     return []
+
+
+def _number_raised(node: ast.AST) -> float:
+    """The 512 in `512 ** x`, `pow(512, x)` or `log(512)`, and otherwise 0."""
+    operand = None
+    if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Pow):
+        operand = node.left
+    elif isinstance(node, ast.Call) and word(node) in ("pow", "power", "log") and node.args:
+        operand = node.args[0]
+    return operand.value if isinstance(operand, ast.Constant) and isinstance(operand.value, (int, float)) else 0

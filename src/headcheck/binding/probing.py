@@ -338,4 +338,4 @@ def first_limits(subject: Subject) -> Limits:
     normalises = any(
         "norm" in name.lower() for used in outline.closure(maker) for name in (used.name, *words(used.node))
     )
-    return Limits(even=has_waves(outline, maker) or subject.kind == "rope", least_width=4 if normalises else 1)
+    return Limits(even=has_waves(outline, maker) or subject.kind == "rope", normalises=normalises)

@@ -28,10 +28,11 @@ def misfit(unit: Unit) -> int:
         if any(clean_fit(observation, [Style()]) for observation in both):
             return _unless_batched(unit)
         return min((len(fit.slips) for observation in both if (fit := best_fit(observation, [Style()]))), default=8)
+    waves = sinusoids(bases, unit.size.context)
     designs = {
         "softmax": [Choices()],
         "rope": [Choices(rope=replace(rope, relaid=relaid)) for relaid in (False, True) for rope in ropes(bases)],
-        "positions": [Choices(sinusoid=wave, input_scale=scale) for scale in (0, -1, 1) for wave in sinusoids(bases)],
+        "positions": [Choices(sinusoid=wave, input_scale=scale) for scale in (0, -1, 1) for wave in waves],
     }[subject.kind]
     returns_table = subject.kind == "positions" and agree(unit(inputs.changed_samples(slice(None))), output, 1e-9)
     designs = [design for design in designs if (design.input_scale < 0) == returns_table]

@@ -34,11 +34,12 @@ class Limits:
     longest: int | None = None  # set where the context is no argument
     vocabulary: int = VOCABULARY
     even: bool = False  # sines and cosines come in pairs
-    least_width: int = 1  # a norm over one or two numbers is all rounding error
+    normalises: bool = False
 
     def apply(self, case: Case) -> Case:
         heads = self.heads or case.heads
-        size = max(case.head_size, -(-self.least_width // heads))
+        least_width = 4 if self.normalises else 1  # a norm over one or two numbers is all rounding error
+        size = max(case.head_size, -(-least_width // heads))
         size = self.head_size or size + (size % 2 if self.even else 0)
         length, keys = (min(count, self.longest or count) for count in (case.length, case.keys))
         return case.but(heads=heads, head_size=size, layers=self.layers or case.layers, length=length, keys=keys)
@@ -64,6 +65,7 @@ class Subject:
     probe: Case = PROBE  # a case on which it is known to run
     weightless: bool = False
     tapped: bool = False  # it is judged at the output of its last block, and what follows is left out
+    turns_inside: bool = False  # that output has the batch and the length the other way round from the tokens
 
     causal: str = ""  # "always", "never" or "switch"; empty until it is known
     causal_by_mask: bool = False  # the caller makes it causal

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
@@ -22,7 +23,7 @@ from .expecting import expected
 from .inputs import Inputs
 from .instance import Instance, make_instance
 from .masks import MaskForm
-from .reading import read_attention, read_network
+from .reading import Choices, read_attention, read_network
 from .signature import WITH_HEADS
 from .weights import modules_in, walk
 
@@ -123,7 +124,10 @@ class Unit:
         return dissect(trace, end_of_body(anatomy)) if self.subject.tapped else anatomy
 
     def output_of(self, anatomy: Anatomy, inputs: Inputs) -> Tensor:
-        return inputs.without_padding(to_ours(self, anatomy.output.data, inputs))
+        output = anatomy.output.data
+        return inputs.without_padding(
+            to_ours(self, output.swapaxes(0, 1) if self.subject.turns_inside else output, inputs)
+        )
 
     @contextmanager
     def running(self, gradients: bool = False) -> Iterator[None]:
@@ -166,6 +170,12 @@ class Unit:
     # The oracle
 
     @property
+    def choices(self) -> Choices:
+        """The subject's, at this size."""
+        choices = self.subject.choices
+        return replace(choices, sinusoid=choices.sinusoid.for_context(self.size.context))
+
+    @property
     def anatomy(self) -> Anatomy:
         """Of one token, on which every reshape is harmless."""
         if self.instance.anatomy is None:
@@ -195,7 +205,7 @@ class Unit:
     def network(self) -> Network:
         if self.instance.network is None:
             attentions = self.attentions if self.anatomy.attentions else []
-            self.instance.network = read_network(self.anatomy, self.wiring, attentions, self.subject.choices)
+            self.instance.network = read_network(self.anatomy, self.wiring, attentions, self.choices)
         return self.instance.network
 
     def expected(self, inputs: Inputs) -> Tensor:

@@ -10,6 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+LEAKY_SLOPES = (0.01, 0.02, 0.05, 0.1, 0.2)
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "relu": F.relu,
     "gelu": F.gelu,
@@ -17,7 +18,7 @@ ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "silu": F.silu,
     "gelu-sigmoid": lambda x: x * torch.sigmoid(1.702 * x),
     "relu-squared": lambda x: F.relu(x).square(),
-    **{f"leaky-relu-{slope}": partial(F.leaky_relu, negative_slope=slope) for slope in (0.01, 0.02, 0.05, 0.1, 0.2)},
+    **{f"leaky-relu-{slope}": partial(F.leaky_relu, negative_slope=slope) for slope in LEAKY_SLOPES},
     **{name: getattr(F, name) for name in ("elu", "selu", "mish", "softplus", "hardswish")},
     "tanh": torch.tanh,
     "sigmoid": torch.sigmoid,

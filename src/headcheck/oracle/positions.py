@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -30,6 +30,10 @@ class Sinusoid:
     sine_first: bool = True
     reaches_base: bool = False  # the slowest pair turns at exactly 1 / base, as in tensor2tensor
     start: int = 0
+    follows_context: bool = False  # the base is the longest length that the model takes
+
+    def for_context(self, context: int) -> Sinusoid:
+        return replace(self, base=context) if self.follows_context else self
 
     def __call__(self, positions: Tensor, width: int) -> Tensor:
         turned = angles(positions + self.start, width // 2, self.base, width // 2 - self.reaches_base)
@@ -68,12 +72,12 @@ class Rope:
         return torch.cat([turning, still], -1)
 
 
-def sinusoids(bases: list[float]) -> list[Sinusoid]:
+def sinusoids(bases: list[float], context: int) -> list[Sinusoid]:
     both = (True, False)
     return [
-        Sinusoid(base, interleaved, sine_first, not short, start)
+        Sinusoid(base, interleaved, sine_first, not short, start, follows_context=base not in bases)
         for start in (0, 1)
-        for base in bases
+        for base in dict.fromkeys([*bases, context])
         for interleaved in both
         for sine_first in both
         for short in both

@@ -68,7 +68,7 @@ def details(finding: Finding) -> list[str]:
     """What stands under a finding's message, a line each."""
     smallest = finding.smallest and f"Smallest input: {sentence(finding.smallest)}"
     lines = [
-        finding.rule and f"Broken rule: {sentence(finding.rule)}",
+        "" if finding.message.endswith(finding.rule) else f"Broken rule: {sentence(finding.rule)}",
         f"{smallest} {finding.evidence}".strip(),
         finding.confirmed and f"Confirmed: {sentence(finding.confirmed)}",
     ]

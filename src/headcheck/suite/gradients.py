@@ -24,7 +24,8 @@ def gradients_of(unit: Unit, output: Tensor, sources: list[Tensor]) -> list[Tens
         return [None] * len(sources)
     uneven = torch.arange(output.numel(), dtype=torch.float64).mul(1.7).cos().view(output.shape)
     with unit.running(gradients=True):
-        return list(torch.autograd.grad((output * uneven).sum(), sources, allow_unused=True))
+        found = torch.autograd.grad((output * uneven).sum(), sources, allow_unused=True)
+    return [None if gradient is None else gradient.to_dense() for gradient in found]  # an embedding's may be sparse
 
 
 def assert_matches(unit: Unit, oracle: Callable[[Inputs], Tensor]) -> None:
