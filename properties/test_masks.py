@@ -121,7 +121,9 @@ def test_only_the_window_matters(subject: Subject, case: Case) -> None:
         assert_matters(unit, inputs.changed(-distance), "A token in the window", at=-1)
 
 
-@invariant(of=SEQUENCES, when=lambda subject: not subject.signature.numpy, cases=cases(min_length=2, causal=True))
+@invariant(
+    of=SEQUENCES, when=lambda subject: not subject.signature.numpy, cases=cases(min_batch=2, min_length=2, causal=True)
+)
 def test_training_adds_only_dropout(subject: Subject, case: Case) -> None:
     """Dropout aside, training mode computes what eval mode does.
 

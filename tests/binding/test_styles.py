@@ -32,3 +32,9 @@ def test_a_slip_in_a_style_is_named(name, check):
     report = check(**changes)
     assert report.status == "failed"
     assert report.findings[0].fault not in (None, "crash")
+
+
+def test_a_layer_that_is_told_to_take_the_batch_first_is_believed(check):
+    changes = changes_of("a classifier that is sequence first throughout, with a batch norm in its head")
+    report = check(**changes, edits=[["heads, 2 * width)", "heads, 2 * width, batch_first=True)"]])
+    assert report.findings[0].fault == "position-on-batch-axis"

@@ -43,6 +43,13 @@ NO_FORMULA = {
             ["self.blocks(x)", "self.blocks(torch.cat([self.places.weight[-1].expand(len(x), 1, -1), x], 1))[:, 1:]"]
         ]
     },
+    "scales its positions": {"edits": [["+ self.places(", "+ 0.1 * self.places("]]},
+    "from no embedding": {
+        "edits": [["self.norm(self.blocks(x))", "self.norm(self.blocks(x) + self.places.weight[0])"]]
+    },
+    "highest scores": {
+        "edits": [["        future =", "        scores = scores - scores.topk(1).values\n        future ="]]
+    },
     "decoder layers": {"keep": [], "more": DECODER_ALONE},
     "no encoder": {"keep": [], "more": DECODER_ALONE, "edits": [["(x, x, ", "(x, torch.zeros_like(x), "]]},
 }
@@ -77,6 +84,21 @@ def test_attention_that_pools_its_tokens_is_not_blamed(check):
     ]
     report = check(keep=["Attention"], edits=[pooling])
     assert report.status == "unchecked" and "mixes its tokens" in reasons(report)
+
+
+def test_a_model_of_images_is_left_out_and_its_blocks_are_checked(check):
+    model = """
+class Classifier(nn.Module):
+    def __init__(self, width, heads):
+        super().__init__()
+        self.cut, self.block = nn.Conv2d(1, width, 7, 7), Block(width, heads)
+
+    def forward(self, x):
+        return self.block(self.cut(x).flatten(2).mT).mean(1)
+"""
+    report = check(keep=["Attention", "Block"], more=model)
+    assert report.status == "passed" and [left.name for left in report.ignored] == ["Classifier"]
+    assert [found.name for found in report.components] == ["Attention", "Block"]
 
 
 def test_a_design_with_no_formula_still_needs_a_scale(check):

@@ -106,8 +106,9 @@ def _choose_output(unit: Unit, anatomy: Anatomy) -> Anatomy:
         anatomy = unit.dissect(inputs)
     last: Attention | FeedForward = anatomy.attentions[-1]
     last = next((part for part in anatomy.feed_forwards if part.ops[0].index > last.ops[0].index), last)
-    following = [op for op in anatomy.ops if op.index > last.ops[-1].index and is_projection(op)]
-    subject.tapped = not per_token(anatomy) or len(following) > 1
+    following = [op for op in anatomy.ops if op.index > last.ops[-1].index]
+    bans_tokens = anatomy.output.op is not None and anatomy.output.op.name in ("setitem", "masked_fill")
+    subject.tapped = not per_token(anatomy) or sum(map(is_projection, following)) > 1 or bans_tokens
     if subject.tapped and "shapes cannot be multiplied" in str(subject.stumble):
         subject.stumble = None
         raise Unbound("Its head takes one length only, so the model cannot be tried at others.")

@@ -193,7 +193,7 @@ class _Explorer:
             return "checked as a part of the model that uses it"
         if subject.root is not None:
             return ""
-        if meant in ("block", "gpt") and takes_images(self.outline, definition):
+        if takes_images(self.outline, definition, meant):
             return "no part of a transformer over tokens"
         return "training code" if isinstance(problem, Unbound) and only_drives(self.outline, definition) else ""
 

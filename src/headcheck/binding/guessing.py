@@ -64,10 +64,10 @@ def has_waves(outline: Outline, definition: Definition) -> bool:
     return {"sin", "cos"} <= said or "polar" in said
 
 
-def takes_images(outline: Outline, definition: Definition) -> bool:
-    return names.matches(".*(vit|vision|patch).*", definition.name) and "Embedding" not in outline.vocabulary(
-        definition
-    )
+def takes_images(outline: Outline, definition: Definition, meant: str) -> bool:
+    named = meant in ("block", "gpt") and names.matches(".*(vit|vision|patch).*", definition.name)
+    said = outline.vocabulary(definition)
+    return (named or "Conv2d" in said) and "Embedding" not in said
 
 
 def only_drives(outline: Outline, definition: Definition) -> bool:

@@ -274,8 +274,11 @@ def _try(subject: Subject, attempt: Attempt) -> int:
         oddness = _oddness(unit, anatomy)
         if attempt.masks and not torch.as_tensor(anatomy.output.data).isfinite().all():
             return 5
-        if oddness > 1 and attempt.signature.layout != "batch first" and subject.root is None:
-            raise Unbound("It runs in this layout, but its attention is not over the tokens.")
+        if attempt.signature.layout != "batch first" and subject.root is None:
+            if oddness > 1:
+                raise Unbound("It runs in this layout, but its attention is not over the tokens.")
+            if attempt.signature.layout == "sequence first" and _pools_the_samples(unit, anatomy):
+                raise Unbound("It runs in this layout, but gives no result for each sample.")
         return oddness
     finally:
         subject.kind = meant
@@ -321,8 +324,15 @@ def _oddness(unit: Unit, anatomy: Anatomy) -> int:
     tables = [term for term in wire(anatomy).main.entry if not term.live] if anatomy.embeddings else []
     positions_agree = all(length in table.data.shape for table in tables)
     # `nn.MultiheadAttention` takes the sequence first unless it is told otherwise, which is often overlooked.
-    library = any(isinstance(module, nn.MultiheadAttention) for module in modules_in(unit.instance.owner))
+    modules = modules_in(unit.instance.owner)
+    library = any(isinstance(module, nn.MultiheadAttention) and not module.batch_first for module in modules)
     return (1 if library else 2) * (not along_tokens) + (2 if library else 1) * (not positions_agree)
+
+
+def _pools_the_samples(unit: Unit, anatomy: Anatomy) -> bool:
+    """As a classifier does that was written for the batch first, round layers that take the sequence first."""
+    shape = anatomy.output.data.shape
+    return bool(anatomy.embeddings) and len(shape) < 3 and shape[:1] == (unit.case.length,) != (unit.case.batch,)
 
 
 def _most_telling(failures: list[tuple[Attempt, Failure]]) -> tuple[Attempt, Failure]:

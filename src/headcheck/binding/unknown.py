@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from itertools import chain, pairwise
 
 from ..anatomy import Anatomy, Attention, Wiring
 from ..anatomy.ops import CONTRACTIONS, LIBRARY_NORMS, RARE_ACTIVATIONS, STATISTICS, before_layout, factor
 from ..oracle.layers import LEAKY_SLOPES
-from ..tracing import Op, tensor
+from ..tracing import Op, Value, tensor
 from .errors import Unbound, Unscaled
 from .observing import masks_in
 
@@ -21,20 +22,32 @@ def refuse_unknown_designs(anatomy: Anatomy, wiring: Wiring) -> None:
 def _in_the_way_in(anatomy: Anatomy, wiring: Wiring) -> Iterator[str]:
     first = min((part.ops[0].index for part in anatomy.sublayers), default=0)
     with_tables = [op for op in anatomy.ops if op.index < first and _reads_a_table(op)]
+    odd = wiring.lost_at
+    if odd is not None and odd.name == "add" and _reads_a_table(odd) and (odd.index > first or not anatomy.embeddings):
+        yield "It adds positions to vectors that come from no embedding"
     if not anatomy.embeddings:
-        if wiring.lost_at in with_tables and wiring.lost_at and wiring.lost_at.name == "add":
-            yield "It adds positions to vectors, with no embedding"
         return
+    if any(_is_scaled_table(term) for stack in wiring.chains for term in stack.entry):
+        yield "It scales its positions by a number of its own"
     if any(op.name == "cat" and "float" in str(op.outputs[0].data.dtype) for op in with_tables):
         yield "It joins a class token or its positions to the embeddings"
     if any(part.output in stack.entry for part in anatomy.projections for stack in wiring.chains):
         yield "Its embeddings pass through a linear layer"
-    if wiring.lost_at is not None and "memory" not in anatomy.trace.inputs and _has_cross_attention(anatomy):
+    if odd is not None and "memory" not in anatomy.trace.inputs and _has_cross_attention(anatomy):
         yield "It runs decoder layers with no encoder"
 
 
 def _reads_a_table(op: Op) -> bool:
     return any(not value.live and value.size > 1 for value in op.inputs)
+
+
+def _is_scaled_table(term: Value) -> bool:
+    if term.live or term.op is None or term.op.name != "mul":
+        return False
+    root, times = term.data.shape[-1] ** 0.5, factor(term.op)
+    if times is None:
+        return any(value.learned and value.size == 1 for value in term.op.inputs)
+    return not any(math.isclose(times, usual, rel_tol=1e-5) for usual in (0, 1, root, 1 / root))
 
 
 def _has_cross_attention(anatomy: Anatomy) -> bool:
@@ -49,6 +62,8 @@ def _in_the_parts(anatomy: Anatomy) -> Iterator[str]:
         steps = {op.name for role in part.sources for op in part.paths[role]}
         if steps & (LIBRARY_NORMS | STATISTICS) and not steps & CONTRACTIONS:
             yield "It normalises its queries or keys"
+        if any(op.name in ("topk", "kthvalue") for site in part.sites for op in site.between):
+            yield "It keeps only the highest scores"
         if _adds_to_scores(part):
             _require_a_scale(part)
             yield "Its scores get a bias, a cap or a learned scale"
