@@ -80,9 +80,10 @@ def test_samples_are_independent(subject: Subject, case: Case) -> None:
     """
     unit = subject.build(case)
     inputs = unit.input()
-    changed = inputs.changed_samples(slice(1, None))
-    before, after = unit(inputs), unit(changed)
-    assert_same(after[0], before[0], "before the other samples changed")
+    # A causal mask along the wrong axis protects the first sample, and so the last is tried too.
+    for kept, others in ((0, slice(1, None)), (-1, slice(-1))):
+        changed = inputs.changed_samples(others)
+        assert_same(unit(changed)[kept], unit(inputs)[kept], "before the other samples changed")
     assert_matters(unit, changed, "A sample's own input")
 
 

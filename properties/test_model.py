@@ -69,6 +69,11 @@ def test_positions_matter(subject: Subject, case: Case) -> None:
         not torch.allclose(output[:, 0], output[:, -1], atol=1e-6),
         "The first and the last position give the same output.",
     )
+    encoder = unit.network.encoder if subject.kind == "encoder_decoder" else None
+    require(
+        encoder is None or encoder.embedding is None or encoder.embedding.positions is not None,
+        "The target gets positions and the source does not, so the order of its tokens is lost.",
+    )
 
 
 @invariant(of=MODELS, cases=cases(masked=False))

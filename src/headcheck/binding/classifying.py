@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from ..anatomy import Anatomy
+from ..anatomy.attention import find_sites
 from ..anatomy.ops import CONTRACTIONS, is_product, is_projection
 from ..oracle import agree
 from . import names
@@ -86,7 +87,7 @@ def _predicts_next_token(subject: Subject, anatomy: Anatomy) -> bool:
     generates = "generate" in methods(subject.definition.node)
     said = subject.recipe.outline.vocabulary(subject.definition)
     is_encoder = names.matches(".*(bert|encoder|masked|classif).*", subject.definition.name)
-    builds_triangle = bool(said & {"tril", "triu"}) and scores_tokens and not is_encoder
+    builds_triangle = bool(said & {"tril", "triu", names.CAUSAL_MASK_MAKER}) and scores_tokens and not is_encoder
     return generates or builds_triangle or names.matches(names.NEXT_TOKEN_MODELS, subject.definition.name)
 
 
@@ -110,7 +111,9 @@ def _why_not(unit: Unit, anatomy: Anatomy, meant: str) -> Exception:
         if not has_queries:
             return NoComponent("no part of a transformer")
         return Hollow("No token's output depends on any other token: it computes no attention.")
-    if meant in ("block", "decoder_block", "gpt") and (named or "block" in parts or "feed_forward" in parts):
+    every_step = [op for op in anatomy.trace.ops if op.outputs[0].live]
+    discards = anatomy.embeddings and not anatomy.attentions and find_sites(every_step)
+    if meant in ("block", "decoder_block", "gpt") and (named or discards or parts & {"block", "feed_forward"}):
         missing = "attention" if not anatomy.attentions else "feed-forward"
         if len(anatomy.projections) > (meant == "gpt") and anatomy.attentions:
             return Unbound(
@@ -132,6 +135,12 @@ def _why_not(unit: Unit, anatomy: Anatomy, meant: str) -> Exception:
     if anatomy.attentions:
         return NoComponent("it has attention but no feed-forward, so it is no block and no model")
     return NoComponent("no part of a transformer")
+
+
+def pools_the_samples(unit: Unit, anatomy: Anatomy) -> bool:
+    """As a classifier does that was written for the batch first, round layers that take the sequence first."""
+    shape = anatomy.output.data.shape
+    return bool(anatomy.embeddings) and len(shape) < 3 and shape[:1] == (unit.case.length,) != (unit.case.batch,)
 
 
 def settle_limits(subject: Subject, unit: Unit, anatomy: Anatomy | None) -> None:

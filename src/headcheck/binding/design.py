@@ -16,7 +16,7 @@ from . import names
 from .additive import find_additive_mask
 from .caching import find_cache
 from .case import WINDOW
-from .classifying import kind_of, settle_limits
+from .classifying import kind_of, pools_the_samples, settle_limits
 from .errors import Crash, Hollow, NewWeights, NotApplicable, Unbound
 from .guessing import mentions
 from .instance import switch_of
@@ -114,9 +114,12 @@ def _choose_output(unit: Unit, anatomy: Anatomy) -> Anatomy:
         raise Unbound("Its head takes one length only, so the model cannot be tried at others.")
     subject.instances.clear()
     if subject.tapped:
+        pools = pools_the_samples(unit, anatomy)
         anatomy = Unit(subject, unit.case).dissect(inputs)
         leading = unit.output_of(anatomy, inputs).shape[:2]
         subject.turns_inside = leading != inputs.x.shape == leading[::-1]
+        if pools and subject.turns_inside:
+            raise Hollow("Its head reads the wrong axis: it gives a result for each position, not each sample.")
     return anatomy
 
 

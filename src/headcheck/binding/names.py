@@ -105,6 +105,7 @@ KINDS = {
 }
 # Functions that use a part, and are none themselves.
 CHORES = "(plot|show|visuali|print|draw|test|check|compare|bench|profile|time|demo|run|load|save|count).*"
+CAUSAL_MASK_MAKER = "generate_square_subsequent_mask"  # PyTorch's own
 NEXT_TOKEN_MODELS = (
     "(?!.*(bert|encoder|masked|classif))(.*(gpt|llama|languagemodel|decoder|causal|bigram|next).*|.*lm(model)?)"
 )

@@ -16,7 +16,7 @@ def judge_from_outside(subject: Subject, reason: Unbound) -> None:
     subject.limits = Limits(probe.heads, probe.head_size, probe.layers, probe.length, subject.limits.vocabulary)
     subject.masks = subject.masks if subject.needs_masks else []
     named = names.matches(names.NEXT_TOKEN_MODELS if subject.kind == "gpt" else names.CAUSAL_PARTS, definition.name)
-    cuts = subject.recipe.outline.vocabulary(definition) & {*TRIANGLES, "is_causal", "generate_square_subsequent_mask"}
+    cuts = subject.recipe.outline.vocabulary(definition) & {*TRIANGLES, "is_causal", names.CAUSAL_MASK_MAKER}
     switched = subject.signature.having("mask", "causal") or subject.varies("causal")
     meant = (named or "generate" in methods(definition.node)) and cuts and not switched
     subject.causal, subject.causal_by_mask = "never", False

@@ -16,6 +16,7 @@ from . import names
 from .additive import is_right
 from .blaming import Failure, blamed
 from .case import CONTEXTS, PROBE, VOCABULARY, Case, Size
+from .classifying import pools_the_samples
 from .entries import entry, method_of
 from .errors import Blocked, Crash, Hollow, Unbound
 from .free_weights import is_weight_name
@@ -277,7 +278,7 @@ def _try(subject: Subject, attempt: Attempt) -> int:
         if attempt.signature.layout != "batch first" and subject.root is None:
             if oddness > 1:
                 raise Unbound("It runs in this layout, but its attention is not over the tokens.")
-            if attempt.signature.layout == "sequence first" and _pools_the_samples(unit, anatomy):
+            if attempt.signature.layout == "sequence first" and pools_the_samples(unit, anatomy):
                 raise Unbound("It runs in this layout, but gives no result for each sample.")
         return oddness
     finally:
@@ -327,12 +328,6 @@ def _oddness(unit: Unit, anatomy: Anatomy) -> int:
     modules = modules_in(unit.instance.owner)
     library = any(isinstance(module, nn.MultiheadAttention) and not module.batch_first for module in modules)
     return (1 if library else 2) * (not along_tokens) + (2 if library else 1) * (not positions_agree)
-
-
-def _pools_the_samples(unit: Unit, anatomy: Anatomy) -> bool:
-    """As a classifier does that was written for the batch first, round layers that take the sequence first."""
-    shape = anatomy.output.data.shape
-    return bool(anatomy.embeddings) and len(shape) < 3 and shape[:1] == (unit.case.length,) != (unit.case.batch,)
 
 
 def _most_telling(failures: list[tuple[Attempt, Failure]]) -> tuple[Attempt, Failure]:

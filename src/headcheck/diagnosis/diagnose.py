@@ -14,9 +14,9 @@ from .direct import locate
 
 Explainer = Callable[[Scene], Iterable[Cause]]
 EXPLAINERS: tuple[Explainer, ...] = (
-    training.randomness, layers.softmax, layers.norms, layers.feed_forwards, positions.rotation, positions.tables,
-    attention.explain, additive.explain, tiles.explain, wiring.explain, predicting.loss, predicting.generation,
-    caches.explain, training.registration, training.gradients, crashes.sizes, crashes.explain,
+    training.randomness, layers.softmax, layers.final_softmax, layers.norms, layers.feed_forwards, positions.rotation,
+    positions.tables, attention.explain, additive.explain, tiles.explain, wiring.explain, predicting.loss,
+    predicting.generation, caches.explain, training.registration, training.gradients, crashes.sizes, crashes.explain,
 )  # fmt: skip
 NEED_NO_FORMULA = (training.randomness, training.registration, training.gradients, additive.explain, crashes.explain)
 

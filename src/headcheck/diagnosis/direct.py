@@ -37,15 +37,20 @@ def _first(scene: Scene, test: Callable[[Op], object]) -> Spot | None:
 
 
 def _mixing_step(scene: Scene) -> Spot | None:
-    """The first step at which a change to the last sample reaches more than that sample's share."""
+    return _spreading_step(scene, -1) or _spreading_step(scene, 0)
+
+
+def _spreading_step(scene: Scene, sample: int) -> Spot | None:
+    """The first step at which a change to one sample reaches more than that sample's share."""
     unit = scene.unit.at(batch=8)  # a size that no other axis has
     unit = scene.unit if unit.trace(unit.input()).error else unit
     batch = unit.case.batch
-    traces = [unit.trace(inputs) for inputs in (unit.input(), unit.input().changed_samples(slice(batch - 1, None)))]
+    sample %= batch
+    traces = [unit.trace(inputs) for inputs in (unit.input(), unit.input().changed_samples(slice(sample, sample + 1)))]
     for op, twin in zip(traces[0].ops, traces[1].ops, strict=False):
         if op.outputs[0].live and op.outputs[0].data.shape == twin.outputs[0].data.shape:
             moved = (tensor(op.outputs[0].data) - tensor(twin.outputs[0].data)).abs() > 1e-9
-            others_moved = moved.ndim > 2 and len(moved) == batch and bool(moved[:-1].any())
+            others_moved = moved.ndim > 2 and len(moved) == batch and bool(moved.sum() > moved[sample].sum())
             if others_moved or int(moved.sum()) * batch > moved.numel():
                 return op.spot
     return None

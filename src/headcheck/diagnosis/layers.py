@@ -35,6 +35,15 @@ def softmax(scene: Scene) -> Iterator[Cause]:
             yield Cause(fault, sums[-1] if sums else scene.own_spot, checks=("matches_pytorch",))
 
 
+def final_softmax(scene: Scene) -> Iterator[Cause]:
+    last = scene.anatomy.output.op if scene.subject.is_model else None
+    if last is not None and last.name in ("softmax", "log_softmax"):
+        logits, output = (tensor(value.data).double() for value in (last.inputs[0], last.outputs[0]))
+        right = [agree(output, getattr(logits, last.name)(axis), 1e-4) for axis in range(logits.ndim)]
+        if any(right) and logits.shape[right.index(True)] != scene.subject.limits.vocabulary:
+            yield Cause("softmax-wrong-axis", last.spot, checks=ALONE)
+
+
 def norms(scene: Scene) -> Iterator[Cause]:
     if scene.subject.weightless or scene.part_failed("norm"):
         return

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import ast
+import math
 from collections.abc import Iterator
 
 import torch
 from torch import Tensor
 
 from ..anatomy import wire
+from ..anatomy.ops import factor
 from ..binding.subject import MODELS
 from ..binding.syntax import nodes, word, words
 from ..binding.usage import adds_positions
@@ -62,13 +64,19 @@ def tables(scene: Scene) -> Iterator[Cause]:
     anatomy, embedding = scene.anatomy, unit.network.main.embedding
     entry = wire(anatomy).main.entry
     terms = [term for term in entry if not term.live]
+    encoder = unit.network.encoder
+    if encoder and encoder.embedding and encoder.embedding.positions is None and adds_positions(unit):
+        yield Cause("position-never-added", _lookup_line(scene, "memory"), checks=("positions_matter",))
+    for part in anatomy.embeddings:
+        if embedding and not math.isclose(entry.get(part.output, embedding.scale), embedding.scale, rel_tol=1e-4):
+            yield _wrong_share(scene, entry[part.output])
     if embedding is None or not all(
         any(term is part.output for part in anatomy.embeddings) for term in entry if term.live
     ):
         odd = next((term.op.spot for term in entry if term.live and term.op), scene.own_spot)
         yield Cause(None, odd, "The first block should read each token's embedding plus its position's.", MATCHES)
     elif embedding.positions is None and adds_positions(unit):
-        yield Cause("position-never-added", _lookup_line(scene), checks=("positions_matter",))
+        yield Cause("position-never-added", _lookup_line(scene, "x"), checks=("positions_matter",))
     elif len(terms) == 1 and embedding.positions is not None and not embedding.segments:
         tokens = unit.input().x
         source = next(term for term in entry if term.live)
@@ -86,9 +94,19 @@ def tables(scene: Scene) -> Iterator[Cause]:
         yield from _slips(scene, added, expected, ancestors(terms), not terms[0].learned)
 
 
-def _lookup_line(scene: Scene) -> Spot | None:
+def _wrong_share(scene: Scene, times: float) -> Cause:
+    """The first block reads `times` the embedding, and that is none of the usual scales."""
+    before = [op for op in scene.anatomy.ops if op.index < scene.anatomy.sublayers[0].ops[0].index]
+    before = [op for op in before if not any(op in norm.ops for norm in scene.anatomy.norms)]
+    if scaling := next((op for op in before if factor(op) == times), None):
+        return Cause(None, scaling.spot, "The embeddings are scaled, but not by the root of the width.", MATCHES)
+    joining = next((op.spot for op in before if len(op.live_inputs) == 2), scene.own_spot)
+    return Cause(None, joining, "The first block should read each token's embedding exactly once.", MATCHES)
+
+
+def _lookup_line(scene: Scene, stream: str) -> Spot | None:
     """Where the tokens are embedded: outside a class that is only a table."""
-    lookup = scene.anatomy.embeddings[-1].ops[0]
+    lookup = [part for part in scene.anatomy.embeddings if stream in part.output.origins][-1].ops[0]
     holder = scene.outline.holding(lookup.spot) if lookup.spot else None
     is_table = holder is not None and not any("pos" in name.lower() or name == "pe" for name in words(holder.node))
     return (lookup.call.spot if is_table else None) or lookup.spot
