@@ -5,6 +5,7 @@ from __future__ import annotations
 import builtins
 import contextlib
 import ctypes
+import gc
 import io
 import os
 import pickle
@@ -161,7 +162,24 @@ def _keep_watch() -> None:
     while True:
         time.sleep(_TICK)
         for watch in tuple(_watches):
-            _look_at(watch)
+            with _no_collection():
+                _look_at(watch)
+
+
+@contextlib.contextmanager
+def _no_collection() -> Iterator[None]:
+    """In Python 3.11 reading a frame can start a collection, during which the frame's own thread may free it.
+
+    See https://github.com/python/cpython/issues/106883.
+    """
+    collecting = gc.isenabled()
+    if collecting:
+        gc.disable()
+    try:
+        yield
+    finally:
+        if collecting:
+            gc.enable()
 
 
 def _look_at(watch: _Watch) -> None:

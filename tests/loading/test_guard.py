@@ -1,5 +1,6 @@
 import bdb
 import contextlib
+import gc
 import multiprocessing
 import os
 import random
@@ -24,6 +25,14 @@ def test_an_endless_loop_is_stopped_at_its_line():
     with pytest.raises(Timeout) as caught, guarded(0.05):
         spin()
     assert traceback.extract_tb(caught.tb)[-1].name == "spin"
+
+
+def test_no_collection_starts_while_the_watchdog_reads_frames(monkeypatch):
+    current_frames, collecting = sys._current_frames, []
+    monkeypatch.setattr(sys, "_current_frames", lambda: collecting.append(gc.isenabled()) or current_frames())
+    with pytest.raises(Timeout), guarded(0.05):
+        spin()
+    assert collecting and not any(collecting)
 
 
 def test_a_swallowed_timeout_comes_again():
