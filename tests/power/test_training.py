@@ -14,7 +14,7 @@ NO_POSITIONS = [" + self.places(torch.arange(idx.shape[1], device=idx.device))",
 PAIRS = {
     "multi_head.learns_where_to_look": (
         Plant("layer.py", [["F.softmax(scores, dim=-1)", "F.log_softmax(scores, dim=-1).exp()"]]),
-        Plant("layer.py", [["q @ k.transpose(-2, -1)", "0 * q @ k.transpose(-2, -1)"]]),
+        Plant("layer.py", [["q @ k.transpose(-2, -1)", "0 * (q @ k.transpose(-2, -1))"]]),
     ),
     "gpt.learns_which_came_first": (
         Plant("stack.py", [["F.relu", "F.gelu"]]),
