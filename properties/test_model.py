@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 
 from headcheck.binding.describing import is_tied
-from headcheck.binding.usage import adds_positions, embedding_and_head, weights_meant_for_use
+from headcheck.binding.usage import adds_positions, embedding_and_head, source_lacks_positions, weights_meant_for_use
 from headcheck.oracle import AttentionLayer, LearnedPositions, Linear, Network
 from headcheck.suite import (
     MODELS,
@@ -69,9 +69,8 @@ def test_positions_matter(subject: Subject, case: Case) -> None:
         not torch.allclose(output[:, 0], output[:, -1], atol=1e-6),
         "The first and the last position give the same output.",
     )
-    encoder = unit.network.encoder if subject.kind == "encoder_decoder" else None
     require(
-        encoder is None or encoder.embedding is None or encoder.embedding.positions is not None,
+        not source_lacks_positions(unit),
         "The target gets positions and the source does not, so the order of its tokens is lost.",
     )
 

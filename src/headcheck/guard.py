@@ -162,16 +162,15 @@ def _keep_watch() -> None:
     while True:
         time.sleep(_TICK)
         for watch in tuple(_watches):
-            with _no_collection():
+            # In Python 3.11 reading a frame can start a collection, during which the frame's own thread may free it.
+            # See https://github.com/python/cpython/issues/106883.
+            with no_collection():
                 _look_at(watch)
 
 
 @contextlib.contextmanager
-def _no_collection() -> Iterator[None]:
-    """In Python 3.11 reading a frame can start a collection, during which the frame's own thread may free it.
-
-    See https://github.com/python/cpython/issues/106883.
-    """
+def no_collection() -> Iterator[None]:
+    """Hold off the garbage collector."""
     collecting = gc.isenabled()
     if collecting:
         gc.disable()

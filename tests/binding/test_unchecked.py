@@ -72,7 +72,7 @@ def test_a_builder_is_offered_and_works_once_it_is_filled_in(check):
 @pytest.mark.parametrize("said", NO_FORMULA)
 def test_a_design_with_no_formula_is_still_held_to_causality(said, check):
     report = check(**NO_FORMULA[said])
-    assert report.status == "unchecked" and said in reasons(report)
+    assert report.status == "unchecked" and said in reasons(report) and "no formula" in reasons(report)
     leak = [*NO_FORMULA[said].get("edits", []), ["triu(1)", "triu(2)"]]
     assert check(**NO_FORMULA[said] | {"edits": leak}).status == "failed"
 

@@ -63,7 +63,7 @@ def read_network(anatomy: Anatomy, wiring: Wiring, attentions: list[AttentionLay
     if wiring.head is None:
         return Network(main, encoder)
     head = _linear(wiring.head)
-    return Network(main, encoder, head, _valid_scale(wiring.head_scale, head.index.shape[1]), wiring.squashed)
+    return Network(main, encoder, head, valid_scale(wiring.head_scale, head.index.shape[1]), wiring.squashed)
 
 
 def _stack(
@@ -184,7 +184,7 @@ def _with_statistics(part: Norm, layer: NormLayer) -> NormLayer:
     return layer
 
 
-def _valid_scale(scale: float, width: int) -> float:
+def valid_scale(scale: float, width: int) -> float:
     return next((valid for valid in (width**0.5, width**-0.5) if abs(scale / valid - 1) < 1e-5), 1.0)
 
 
@@ -194,7 +194,7 @@ def _embedding(anatomy: Anatomy, chain: Chain, is_source: bool, choices: Choices
     if part is None:
         return None
     width = part.output.data.shape[-1]
-    layer = EmbeddingLayer(_by_rows(part.weights[0], width), _valid_scale(chain.entry.get(part.output, 1.0), width))
+    layer = EmbeddingLayer(_by_rows(part.weights[0], width), valid_scale(chain.entry.get(part.output, 1.0), width))
     for term, times in chain.entry.items():
         if not term.live:
             _add_table(layer, term, times, choices)
@@ -219,7 +219,7 @@ def _add_table(layer: EmbeddingLayer, term: Value, times: float, choices: Choice
     if layer.positions is not None and len(tables) < 2:
         plain = layer.positions(torch.zeros(1, dtype=torch.long), width).norm()
         times *= float(tensor(term.data).flatten()[:width].norm() / plain)
-    layer.position_scale = _valid_scale(times, width)
+    layer.position_scale = valid_scale(times, width)
 
 
 def _first_row(table: Tensor, added: Tensor) -> int:

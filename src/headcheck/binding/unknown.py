@@ -12,6 +12,7 @@ from ..oracle.layers import LEAKY_SLOPES
 from ..tracing import Op, Value, tensor
 from .errors import Unbound, Unscaled
 from .observing import masks_in
+from .reading import valid_scale
 
 
 def refuse_unknown_designs(anatomy: Anatomy, wiring: Wiring) -> None:
@@ -44,10 +45,10 @@ def _reads_a_table(op: Op) -> bool:
 def _is_scaled_table(term: Value) -> bool:
     if term.live or term.op is None or term.op.name != "mul":
         return False
-    root, times = term.data.shape[-1] ** 0.5, factor(term.op)
+    times = factor(term.op)
     if times is None:
         return any(value.learned and value.size == 1 for value in term.op.inputs)
-    return not any(math.isclose(times, usual, rel_tol=1e-5) for usual in (0, 1, root, 1 / root))
+    return times != 0 and not math.isclose(times, valid_scale(times, term.data.shape[-1]), rel_tol=1e-5)
 
 
 def _has_cross_attention(anatomy: Anatomy) -> bool:

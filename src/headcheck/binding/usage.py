@@ -114,6 +114,11 @@ def adds_positions(unit: Unit) -> bool:
     )
 
 
+def source_lacks_positions(unit: Unit) -> bool:
+    encoder = unit.network.encoder if unit.subject.kind == "encoder_decoder" else None
+    return encoder is not None and encoder.embedding is not None and encoder.embedding.positions is None
+
+
 def embedding_and_head(known: Unit, untouched: Unit) -> tuple[Tensor, Tensor]:
     """The untouched unit's token table and head matrix. `known` is the same size, and shows where they are."""
     embedding, head = known.network.main.embedding, known.network.head

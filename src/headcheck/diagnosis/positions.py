@@ -13,7 +13,7 @@ from ..anatomy import wire
 from ..anatomy.ops import factor
 from ..binding.subject import MODELS
 from ..binding.syntax import nodes, word, words
-from ..binding.usage import adds_positions
+from ..binding.usage import adds_positions, source_lacks_positions
 from ..oracle import agree, merge_heads, split_heads
 from ..oracle.positions import ropes
 from ..tracing import Op, Spot, ancestors, tensor
@@ -64,8 +64,7 @@ def tables(scene: Scene) -> Iterator[Cause]:
     anatomy, embedding = scene.anatomy, unit.network.main.embedding
     entry = wire(anatomy).main.entry
     terms = [term for term in entry if not term.live]
-    encoder = unit.network.encoder
-    if encoder and encoder.embedding and encoder.embedding.positions is None and adds_positions(unit):
+    if source_lacks_positions(unit) and adds_positions(unit):
         yield Cause("position-never-added", _lookup_line(scene, "memory"), checks=("positions_matter",))
     for part in anatomy.embeddings:
         if embedding and not math.isclose(entry.get(part.output, embedding.scale), embedding.scale, rel_tol=1e-4):

@@ -6,7 +6,6 @@ reports each call before it starts, and a call that leaves the learner's code fo
 
 from __future__ import annotations
 
-import gc
 import math
 import re
 import sys
@@ -17,6 +16,8 @@ from typing import Any
 
 import torch
 from torch.overrides import TorchFunctionMode
+
+from ..guard import no_collection
 
 MAX_CALLS = 20_000  # for one expression: enough to fill a table of positions, too few to train
 MAX_ELEMENTS = 20_000_000  # in one tensor: a mask for 4,096 tokens fits
@@ -90,7 +91,8 @@ class Gate:
 
     def run(self, evaluate: Callable[[], object]) -> object:
         previous: Any = sys.getprofile()
-        with imports_barred(), _SmallTensors(), _no_collection():
+        # A finaliser would be refused like any call. That takes the hook off unseen, and can crash Python 3.11.
+        with imports_barred(), _SmallTensors(), no_collection():
             sys.setprofile(self._see)
             try:
                 return evaluate()
@@ -134,18 +136,6 @@ class Gate:
         self._calls += 1
         if self._calls > MAX_CALLS:
             raise Work("is a long computation")
-
-
-@contextmanager
-def _no_collection() -> Iterator[None]:
-    """A finaliser would be refused like any call. That takes the hook off unseen, and can crash Python 3.11."""
-    collecting = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if collecting:
-            gc.enable()
 
 
 class _SmallTensors(TorchFunctionMode):

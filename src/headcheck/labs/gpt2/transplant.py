@@ -43,7 +43,7 @@ def transplant(checkpoint: Checkpoint, unit: Unit, first_position: int) -> None:
 
 def _write_embeddings(checkpoint: Checkpoint, unit: Unit, first_position: int) -> None:
     no_blocks = Wiring(replace(unit.wiring.main, steps=[]))
-    embedding = read_network(replace(unit.anatomy, attentions=[]), no_blocks, [], unit.subject.choices).main.embedding
+    embedding = read_network(replace(unit.anatomy, attentions=[]), no_blocks, [], unit.choices).main.embedding
     assert embedding is not None and isinstance(embedding.positions, LearnedPositions)
     if embedding.table.shape != checkpoint.tokens.shape:
         raise Lacks(f"has a vocabulary of {len(embedding.table):,}, and cannot be given {len(checkpoint.tokens):,}")
