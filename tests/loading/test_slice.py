@@ -59,7 +59,6 @@ WORK = {
     "model": "value = nn.Linear(3, 3)",
     "own model": "class M(nn.Module):\n  def __init__(self): open('made.txt', 'w')\nvalue = M()",
     "other package": "import no_such_tokens\nvalue = no_such_tokens.get('a').size",
-    "huge tensor": "value = torch.ones(10**6, 10**6).tril()",
     "long computation": "def f(): return sum(abs(i) for i in range(10**9))\nvalue = f()",
     "filled from data": "v = {}\nfor c in open('data.txt'):\n  v[c] = 1\nvalue = len(v)",
     "set by a function": "def main():\n  global value\n  value = 3\nmain()",
@@ -81,6 +80,12 @@ def test_work_is_not_done_and_its_result_can_be_chosen(script, part, get, write,
     assert offered["value"] is offered["double"] is UNKNOWN
     assert get(program, value=4)()() == 8
     assert not (tmp_path / "made.txt").exists()
+
+
+def test_a_huge_tensor_is_not_made_and_no_size_is_offered_in_its_place(script, part):
+    program = script("value = torch.ones(10**6, 10**6).tril()", "double = 2 * value", part("double"))
+    assert program.instantiate(lambda name, value, derived: 4).unknown >= {"value", "double"}
+    assert program.problems == []
 
 
 def test_a_download_never_opens_a_socket(script, part, monkeypatch):

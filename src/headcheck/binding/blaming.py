@@ -23,7 +23,7 @@ def blamed(subject: Subject, failure: Failure) -> Failure:
     if lacking := _lacking(subject, failure.error):
         return Unbound(lacking)
     error = failure.error
-    certain = isinstance(error, (NameError, NotImplementedError, SystemExit)) or "__init__() call" in str(error)
+    certain = failure.stub or isinstance(error, (NameError, SystemExit)) or "__init__() call" in str(error)
     if not failure.spots or (not certain and _may_be_a_guess(subject, failure)):
         return Unbound(f"headcheck found no way to call it. Its best guess ended in {failure}.")
     return failure

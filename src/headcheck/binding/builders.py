@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from . import names
+from .factories import PREFIX
 from .subject import Subject
 from .syntax import methods
 
-PREFIX = "build_for_headcheck"
 # The builder's own arguments, by role.
 SIZES = {"width": "width", "heads": "heads", "layers": "layers", "vocabulary": "vocab_size", "context": "context"}
 FILLED = {

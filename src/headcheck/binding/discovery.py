@@ -15,14 +15,15 @@ from ..loading import Definition, Program
 from ..results import Ignored
 from ..tracing import Call, Op, Trace
 from . import names
-from .builders import PREFIX, builder_for
+from .builders import builder_for
 from .case import PROBE, Size
 from .classifying import NoComponent
 from .describing import describe
 from .design import learn_design
 from .errors import DEBUG, Blocked, Crash, Hollow, NotApplicable, Unbound, out_of_time
+from .factories import PREFIX, factory_product
 from .free_weights import is_weight_name
-from .guessing import WRAPPERS, attends, guess_kind, has_waves, only_drives, product_of, takes_images
+from .guessing import WRAPPERS, attends, guess_kind, has_waves, only_drives, takes_images
 from .outline import Outline
 from .outside import judge_from_outside
 from .probing import find_calling, first_limits
@@ -72,7 +73,7 @@ class _Explorer:
 
     def explore(self) -> Discovery:
         outline = self.outline
-        factories = {product: d for d in reversed(outline.definitions) if (product := product_of(outline, d))}
+        factories = {product: d for d in reversed(outline.definitions) if (product := factory_product(outline, d))}
         for definition in sorted(outline.definitions, key=lambda d: -len(outline.closure(factories.get(d) or d))):
             meant = guess_kind(outline, definition, factories.get(definition))
             if definition not in self.settled and meant and self._stands_alone(definition, meant):
@@ -161,9 +162,8 @@ class _Explorer:
         except NoComponent as reason:
             self.settled[definition], subject.kind = str(reason), ""
         except Timeout as timeout:
-            subject.problem, subject.runs = out_of_time(timeout, self.seconds, self.outline.program.owns), False
-            if isinstance(subject.problem, Crash):
-                self.seconds = min(self.seconds, 3.0)  # its parts will meet the same loop
+            subject.problem, subject.runs = out_of_time(timeout, self.seconds, self.outline.program), False
+            self.seconds = min(self.seconds, 3.0)  # its parts will be held up in the same place
         except (Crash, Hollow, Unbound, Blocked, NotApplicable) as problem:
             subject.problem = Unbound(str(problem)) if isinstance(problem, NotApplicable) else problem
         except Exception as error:  # ours, not the learner's

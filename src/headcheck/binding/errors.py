@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dis
 import os
 import time
 import traceback
@@ -9,7 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from ..guard import Timeout
-from ..loading import MissingImport, missing_behind
+from ..loading import MissingImport, Program, Unavailable, missing_behind, unknown_behind
 from ..tracing import Spot
 
 DEBUG = bool(os.environ.get("HEADCHECK_DEBUG"))  # let headcheck's own errors through, with their tracebacks
@@ -17,6 +18,10 @@ DEBUG = bool(os.environ.get("HEADCHECK_DEBUG"))  # let headcheck's own errors th
 
 class Unbound(Exception):
     """headcheck cannot tell how to build, call or read this code. It says nothing about the code being right."""
+
+
+class TooLarge(Unbound):
+    """It would take too much memory to build."""
 
 
 class NotApplicable(Exception):
@@ -57,31 +62,50 @@ class Crash(Exception):
         # The code refused the input itself, with an `assert` or a `raise`.
         self.refusal = isinstance(error, (AssertionError, ValueError)) and "unpack" not in str(error)
         self.refusal = self.refusal and bool(self.spots) and self.spots[-1] == frames[-1]
+        self.stub = isinstance(error, NotImplementedError) and _is_own_stub(error, owns)
+
+
+def _is_own_stub(error: BaseException, owns: Callable[[str], bool]) -> bool:
+    """Whether the code says `raise` itself, or its class has no `forward`. PyTorch raises this error for much else."""
+    last = error.__traceback__
+    while last and last.tb_next:
+        last = last.tb_next
+    if last is None:
+        return False
+    code = last.tb_frame.f_code
+    if code.co_name == "_forward_unimplemented":
+        return not type(last.tb_frame.f_locals["self"]).__module__.startswith("torch.")
+    return owns(code.co_filename) and dis.opname[code.co_code[last.tb_lasti]] == "RAISE_VARARGS"
 
 
 RUN_FAILURES = (Crash, Hollow, Unbound, Blocked, NotApplicable)
 
 
-def out_of_time(timeout: Timeout, seconds: float, owns: Callable[[str], bool]) -> Crash | Unbound:
-    """Only one long call is the learner's loop. Many short ones are headcheck's."""
-    if timeout.spent > seconds / 3:
-        return Crash(timeout, owns)
-    return Unbound(f"It could not be checked in {seconds:g} seconds. Close other programs, and try again.")
+def out_of_time(timeout: Timeout, seconds: float, program: Program) -> Crash | Unbound:
+    """Only one long call, caught inside a loop that need never end, is the learner's fault."""
+    crash = Crash(timeout, program.owns)
+    if timeout.spent > seconds / 3 and any(program.in_open_loop(*spot) for spot in crash.spots):
+        return crash
+    where = f", and was stopped at {program.place(*crash.spots[-1])}" if crash.spots else ""
+    return Unbound(
+        f"It is too slow to check: one step took over {seconds:g} seconds of processor time{where}. "
+        "Take its sizes as arguments, so that headcheck can build it small."
+    )
 
 
 @contextmanager
 def learner_code(owns: Callable[[str], bool]) -> Iterator[None]:
-    start = time.monotonic()
+    start = time.process_time()
     try:
         yield
     except Timeout as timeout:
-        timeout.spent = time.monotonic() - start
+        timeout.spent = time.process_time() - start
         raise
     except (Unbound, Crash):
         raise
-    except MissingImport as error:
+    except (MissingImport, Unavailable) as error:
         raise Unbound(str(error)) from error
     except (Exception, SystemExit) as error:
-        if missing := missing_behind(error):
+        if missing := missing_behind(error) or unknown_behind(error):
             raise Unbound(str(missing)) from error
         raise Crash(error, owns) from error

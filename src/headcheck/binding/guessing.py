@@ -6,6 +6,7 @@ import ast
 
 from ..loading import Definition
 from . import names
+from .factories import product_of
 from .outline import Outline
 from .syntax import calls_of, is_stub, methods, nodes, word, words
 
@@ -162,27 +163,3 @@ def _function_kind(outline: Outline, definition: Definition) -> str | None:
     if named in ("attention", "head") or (named is None and ((attending and streams) or _is_shaped_so(definition))):
         return "attention" if len(arguments) > 2 else None
     return named if len(arguments) > 1 else None
-
-
-def product_of(outline: Outline, function: Definition) -> Definition | None:
-    """The class that a factory function builds and returns."""
-    if function.is_class or words(function.node) & SCRIPT_WORDS:
-        return None
-    every = nodes(function.node)
-    made = {word(n.targets[0]): n.value for n in every if isinstance(n, ast.Assign)}
-    for returned in (node.value for node in every if isinstance(node, ast.Return) and node.value):
-        value = made.get(word(returned), returned) if isinstance(returned, ast.Name) else returned
-        while (
-            isinstance(value, ast.Call)
-            and isinstance(value.func, ast.Attribute)
-            and word(value) in ("to", "eval", "cuda")
-        ):
-            value = (
-                made.get(word(value.func.value), value.func.value)
-                if isinstance(value.func.value, ast.Name)
-                else value.func.value
-            )
-        built = outline.named(word(value), function) if isinstance(value, ast.Call) else None
-        if built is not None and built.is_class:
-            return built
-    return None

@@ -18,7 +18,7 @@ from .blaming import Failure, blamed
 from .case import CONTEXTS, PROBE, VOCABULARY, Case, Size
 from .classifying import pools_the_samples
 from .entries import entry, method_of
-from .errors import Blocked, Crash, Hollow, Unbound
+from .errors import Blocked, Crash, Hollow, TooLarge, Unbound
 from .free_weights import is_weight_name
 from .guessing import has_waves
 from .inference import infer_roles
@@ -64,6 +64,8 @@ def find_calling(subject: Subject, call: Call | None = None) -> None:
     """Settle the subject's recipe, signature and probe, or raise what stands in the way."""
     failures: list[tuple[Attempt, Failure]] = []
     for recipe, case in _trials(subject):
+        if failures and isinstance(failures[0][1], TooLarge):  # and other readings would make it no smaller
+            break
         working = []
         for attempt in _attempts(subject, recipe, case, call, failures):
             try:

@@ -6,7 +6,7 @@ import functools
 import inspect
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -17,13 +17,12 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from ..loading import Definition, Namespace
 from . import names
 from .case import Size
-from .errors import Crash, Unbound, learner_code
+from .errors import Crash, TooLarge, Unbound, learner_code
 from .outline import Outline
+from .sizing import LIGHT, MOST_NUMBERS, measured
 from .supply import Supplier
 from .syntax import methods, words
 from .weights import Weight, make_traceable, members, walk, weights_of
-
-MOST_PARAMETERS = 60_000_000
 
 
 @dataclass(eq=False)
@@ -38,6 +37,7 @@ class Build:
     weights: list[Weight]  # the root's, before any call
     unset: dict[str, Any]  # the root's numbers, before any cache was set up
     drawn: dict[int, Any] = field(default_factory=dict)  # by id, the arrays that have been given random numbers
+    heavy: bool = False
 
 
 @dataclass(eq=False)
@@ -50,9 +50,9 @@ class Recipe:
     device: str = "cpu"
     values: dict[str, Any] = field(default_factory=dict)  # by role: they overrule the supplier's in every build
     flips: dict[str, bool] = field(default_factory=dict)  # by name: new settings for the code's own switches
-    most: int = MOST_PARAMETERS
+    most: int = MOST_NUMBERS
     supplier: Supplier | None = None  # of the latest attempt, even a failed one
-    _builds: dict[Size, Build | Crash] = field(default_factory=dict)
+    _builds: dict[Size, Build | Crash | TooLarge] = field(default_factory=dict)
 
     def but(self, hints: dict[str, str | int], dtype: torch.dtype | None = None) -> Recipe:
         return Recipe(self.outline, self.definition, self.factory, self.hints | hints, dtype or self.dtype, self.device)
@@ -60,22 +60,45 @@ class Recipe:
     def build(self, size: Size) -> Build:
         if size not in self._builds:
             try:
-                self._builds[size] = self.make(size, self.values, self.most)
+                self._builds[size] = self._alike(size) or self.make(size, self.values, self.most)
             except Crash as crash:
                 self._builds[size] = crash
+            except TooLarge as error:
+                self._builds[size] = TooLarge(*error.args)  # without the frames, which hold what was built so far
         built = self._builds[size]
-        if isinstance(built, Crash):
+        if isinstance(built, Exception):
             raise built
         return built
 
-    def make(self, size: Size, values: dict[str, Any] | None = None, most: int = MOST_PARAMETERS) -> Build:
+    @property
+    def heavy(self) -> bool:
+        """Whether the code stays large, however small it is asked to be."""
+        builds = [build for build in self._builds.values() if isinstance(build, Build)]
+        return bool(builds) and builds[0].heavy
+
+    def _alike(self, size: Size) -> Build | None:
+        """A heavy build that differs only in sizes which the code does not take."""
+        for build in self._builds.values():
+            if isinstance(build, Build) and build.heavy and build.size.flavour == size.flavour:
+                old, new = build.supplier, Supplier(self.outline, build.supplier.root, size, self.hints, self.device)
+                roles = {self.hints.get(role, role) for role in old.used} - {"dtype", *self.values}
+                if all(old.values.get(str(role)) == new.values.get(str(role)) for role in roles):
+                    return replace(build, size=size)
+        return None
+
+    def make(self, size: Size, values: dict[str, Any] | None = None, most: int = MOST_NUMBERS) -> Build:
         """A build of its own. `values` overrule the supplier's, by role."""
+        build, numbers = measured(lambda: self._make(size, values), most)
+        build.heavy = numbers > LIGHT
+        return build
+
+    def _make(self, size: Size, values: dict[str, Any] | None) -> Build:
         outline, maker = self.outline, self.factory or self.definition
         dtype = torch.float32 if size.flavour == "fresh" else self.dtype
         keys = [used.key for definition in (maker, *outline.helpers) for used in outline.closure(definition)]
         torch.default_generator.manual_seed(size.width)
         np.random.seed(size.width)
-        with self.running(dtype), _limited(most), _empty_is_nan():
+        with self.running(dtype), _empty_is_nan():
             supplier = self.supplier = Supplier(outline, maker, size, self.hints, self.device)
             supplier.values |= values or {}
             supplier.flips = self.flips
@@ -170,23 +193,3 @@ def _empty_is_nan() -> Iterator[None]:
         yield
     finally:
         torch.empty = empty
-
-
-@contextmanager
-def _limited(most: int) -> Iterator[None]:
-    total = 0
-
-    def count(module: nn.Module, name: str, parameter: nn.Parameter) -> None:
-        nonlocal total
-        total += 0 if nn.parameter.is_lazy(parameter) else parameter.numel()
-        if total > most:
-            raise Unbound(
-                f"It has over {most:,} parameters, and headcheck found no way to build it smaller. "
-                "Take its width, heads and layers as arguments."
-            )
-
-    handle = nn.modules.module.register_module_parameter_registration_hook(count)
-    try:
-        yield
-    finally:
-        handle.remove()

@@ -38,6 +38,8 @@ class Attempts:
         first = [subject.probe, *(Case(**json.loads(case)) for case in kept)]
         if item.is_note or item.marks:
             attempt = trial.replay([subject.probe])
+        elif options.cases is None and subject.recipe.heavy:  # by its size, so that every machine tries the same cases
+            attempt = trial.replay([*first, *EXAMPLES[1:]])
         elif options.explore and options.cases is None:
             attempt = trial.explore([*first, *EXAMPLES[1:]], options.example_count, options.thorough, options.seed)
         else:

@@ -105,7 +105,7 @@ def _works(subject: Subject, case: Case, cross: bool = False) -> bool:
 
 
 def _unwritten(scene: Scene, error: Crash | Hollow) -> Spot | None:
-    if isinstance(error, Crash) and isinstance(error.error, NotImplementedError):
+    if isinstance(error, Crash) and error.stub:
         return error.spots[-1] if error.spots else scene.own_spot
     used = scene.outline.closure(scene.subject.definition)
     bases = {word(base) for definition in used for base in getattr(definition.node, "bases", [])}  # meant to be empty

@@ -9,10 +9,11 @@ program          what the rest of headcheck sees
 
 from .execution import Namespace
 from .files import implementations_in
-from .gate import UNKNOWN
+from .gate import UNKNOWN, only_computes
 from .lazy import MissingImport, missing_behind
-from .problems import Problem
+from .problems import Problem, Unavailable
 from .program import Definition, Program, load, load_cells, setter_place
+from .scope import unknown_behind
 
 __all__ = [
     "UNKNOWN",
@@ -21,9 +22,12 @@ __all__ = [
     "Namespace",
     "Problem",
     "Program",
+    "Unavailable",
     "implementations_in",
     "load",
     "load_cells",
     "missing_behind",
+    "only_computes",
     "setter_place",
+    "unknown_behind",
 ]

@@ -14,7 +14,7 @@ from types import ModuleType
 from headcheck.guard import Timeout, guarded
 
 from . import imports
-from .gate import UNKNOWN, Work, imports_barred
+from .gate import TOO_LARGE, UNKNOWN, Work, imports_barred
 from .lazy import Lazy, MissingImport
 from .plan import Plan
 from .problems import Problem
@@ -146,7 +146,10 @@ class Run:
             if value is UNKNOWN:
                 self.left_out[step] = scope.why
                 scope.bind(name, before.get(name, UNKNOWN))
-                self._give_up(scope, [name])
+                if scope.why == TOO_LARGE:  # it is no size, so none is offered for it
+                    scope.oversized.add(name)
+                else:
+                    self._give_up(scope, [name])
             else:
                 scope.bind(name, self._choose(name, value, derived))
 

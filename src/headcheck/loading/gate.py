@@ -21,6 +21,7 @@ from ..guard import no_collection
 
 MAX_CALLS = 20_000  # for one expression: enough to fill a table of positions, too few to train
 MAX_ELEMENTS = 20_000_000  # in one tensor: a mask for 4,096 tokens fits
+TOO_LARGE = f"makes a tensor of over {MAX_ELEMENTS:,} elements"
 
 # What the learner's code may call, by dotted name. The first row that matches decides; no match means no.
 _PLAIN, _TENSORS, _NEVER = "plain", "tensors", "never"
@@ -82,6 +83,16 @@ def before_import(module: str) -> None:
         raise Work(f"needs {module}")
 
 
+def only_computes(name: str) -> bool:
+    """Whether the function of this dotted name is known to do none of a script's work."""
+    return _verdict(name) != _NEVER
+
+
+def _verdict(name: str) -> str:
+    verdict = next((verdict for pattern, verdict in _CALLS if re.match(pattern, name)), _NEVER)
+    return _PLAIN if verdict == _NEVER and name.partition(".")[0] in LIGHT_PACKAGES else verdict
+
+
 class Gate:
     """Watches one expression. `tensors` says whether it may compute with torch and NumPy."""
 
@@ -125,9 +136,7 @@ class Gate:
         self._count()
 
     def _allow(self, name: str) -> None:
-        verdict = next((verdict for pattern, verdict in _CALLS if re.match(pattern, name)), _NEVER)
-        if verdict == _NEVER and name.partition(".")[0] in LIGHT_PACKAGES:
-            verdict = _PLAIN
+        verdict = _verdict(name)
         if verdict == _NEVER or (verdict == _TENSORS and not self._tensors):
             raise Work(f"calls {name.lstrip('_')}")
         self._count()
@@ -143,7 +152,7 @@ class _SmallTensors(TorchFunctionMode):
         if func in _FACTORIES:
             shape = next((arg for arg in (*args, (kwargs or {}).get("size")) if isinstance(arg, tuple | list)), args)
             if math.prod(size for size in shape if isinstance(size, int)) > MAX_ELEMENTS:
-                raise Work("makes a very large tensor")
+                raise Work(TOO_LARGE)
         return func(*args, **(kwargs or {}))
 
 

@@ -18,5 +18,9 @@ class Problem:
     module: str = ""  # the one that is missing
 
 
+class Unavailable(Exception):
+    """The code needs something that it is not given while it is checked, such as a GPU. It may well be right."""
+
+
 class Refused(Exception):
     """The input is not something that can be read, or is past a limit."""

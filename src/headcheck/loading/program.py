@@ -14,6 +14,7 @@ from headcheck.results import Ignored, Place, source_key
 from . import skipped
 from .execution import Choose, Namespace, Run, key_of
 from .files import entry_files
+from .loops import open_loops
 from .modules import Gathering
 from .plan import Plan
 from .problems import Problem, Refused
@@ -75,6 +76,9 @@ class Program:
 
     def owns(self, filename: str) -> bool:
         return filename in self._plan.files
+
+    def in_open_loop(self, filename: str, line: int) -> bool:
+        return any(first <= line <= last for first, last in open_loops(self.trees[filename]))
 
     def place(self, filename: str, line: int) -> Place:
         return self._plan.files[filename].place(line)

@@ -10,14 +10,16 @@ from collections.abc import Callable
 from types import CodeType, ModuleType
 from typing import Any
 
-from .gate import UNKNOWN, Gate, Work
+from ..results import Place
+from .gate import TOO_LARGE, UNKNOWN, Gate, Work
 from .lazy import Lazy
 from .plan import Plan
-from .problems import Problem
+from .problems import Problem, Unavailable
 from .steps import Module, Step
 
 # Errors that ask for more than this machine or this run has.
 _NEEDS_MORE = re.compile(r"UNKNOWN|'Lazy'|\bUnknown\b(?! \w)|(?i:\b(cuda|mps|nvidia)\b)")
+_USED_UNKNOWN = re.compile(r"'Unknown'|(not|got|is|type) Unknown\b(?! \w)|gate\.Unknown|[(, ]Unknown[,)]")
 _serial = itertools.count()
 
 
@@ -29,6 +31,9 @@ class Scope:
         self.globals["__file__"] = str(module.source.path)
         self.unknown: set[str] = set()
         self.globals["__unknown_names__"] = self.unknown
+        self.too_large: list[Place] = []  # where a tensor was not made
+        self.globals["__too_large__"] = self.too_large
+        self.oversized: set[str] = set()  # the names left unbound for that
         self.failed: dict[str, Problem] = {}
         self.defined: dict[str, tuple[Step, object]] = {}
         self.finished = False
@@ -59,6 +64,8 @@ class Scope:
         except (Work, Exception) as error:
             if not self.excuses(error):
                 raise
+            if self.why == TOO_LARGE:
+                self.too_large.append(self.module.source.place(sys._getframe(1).f_lineno))
             return UNKNOWN
 
     def gated(self, code: CodeType, names: Any = None) -> object:
@@ -74,7 +81,7 @@ class Scope:
             raised_in = [frame.f_globals for frame, _ in traceback.walk_tb(error.__traceback__)][-1]
             if error.name not in raised_in.get("__unknown_names__", self.unknown):  # it may be another file's global
                 return False
-            self.why = f"depends on {error.name}"
+            self.why = TOO_LARGE if error.name in self.oversized else f"depends on {error.name}"
         elif isinstance(error, MemoryError):
             self.why = "needs too much memory"
         elif isinstance(error, Exception) and (self.why or _NEEDS_MORE.search(str(error)) or any(map(is_empty, reads))):
@@ -94,6 +101,23 @@ class Scope:
             raise AttributeError(f"{self.module.source.name} does not define {name}", name=name)
 
         self.globals["__getattr__"] = missing
+
+
+def unknown_behind(error: BaseException) -> Unavailable | None:
+    """Where code stumbled over a value that loading left out, why it was left out."""
+    scopes = [frame.f_globals for frame, _ in traceback.walk_tb(error.__traceback__)]
+    too_large = [place for names in scopes for place in names.get("__too_large__", ())]
+    is_unbound = isinstance(error, NameError) and any(
+        error.name in names.get("__unknown_names__", ()) for names in scopes
+    )
+    if too_large and (is_unbound or _USED_UNKNOWN.search(str(error))):
+        return Unavailable(
+            f"It is too large to check: {too_large[0]} {TOO_LARGE}. "
+            "Make that tensor in `__init__`, from sizes that are arguments."
+        )
+    if _USED_UNKNOWN.search(str(error)):
+        return Unavailable("It uses a value that only running the script would set. Take that value as an argument.")
+    return None
 
 
 def is_empty(value: object) -> bool:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, fields
 from typing import Any
@@ -38,14 +37,11 @@ class Trial:
         self._attempt = Attempt()
 
     def replay(self, cases: Iterable[Case]) -> Attempt:
-        """Stop at the first failure. A model so large that half the time is gone gets no more cases."""
+        """Stop at the first failure. No case is left out for lack of time."""
 
         def loop() -> None:
-            deadline = time.monotonic() + self.seconds / 2
             for case in cases:
                 self._try(case)
-                if time.monotonic() > deadline:
-                    break
 
         return self._guarded(loop)
 
@@ -56,13 +52,11 @@ class Trial:
         def search() -> None:
             for case in first:
                 self._try(case)
-            deadline = time.monotonic() + self.seconds / 2
 
             @hypothesis_settings(max(examples - len(EXAMPLES), 1), database=None, phases=["generate", "shrink"])
             @hypothesis.given(any_case(thorough))
             def holds(case: Case) -> None:
-                if self._attempt.case is not None or time.monotonic() < deadline:
-                    self._try(case)
+                self._try(case)
 
             try:
                 (holds if seed is None else hypothesis.seed(seed)(holds))()
@@ -128,8 +122,8 @@ class Trial:
                     work()
             attempt.error = None if attempt.examples else self._skipped
         except Timeout as timeout:
-            owns = self.subject.recipe.outline.program.owns
-            attempt.error = self.subject.problem = out_of_time(timeout, self.seconds, owns)
+            program = self.subject.recipe.outline.program
+            attempt.error = self.subject.problem = out_of_time(timeout, self.seconds, program)
         except (*FAILURES, Unbound, Blocked, NotApplicable) as error:
             attempt.error = error
         except Exception as error:  # ours, not the learner's
