@@ -2,57 +2,99 @@
 
 from __future__ import annotations
 
+import os
 import time
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 
-import watchfiles
-
-from headcheck.cli import console
+from headcheck.cli import UsageError, console
 from headcheck.cli.check import Checker, exit_status
 from headcheck.reports import changes, words
 from headcheck.results import CheckResult, Report
+from headcheck.running import SetupError
 
-_CODE = watchfiles.PythonFilter(extra_extensions=[".ipynb"], ignore_paths=())
+PAUSE = 0.04  # seconds between two looks at the files
+_NOT_SOURCE = ("__pycache__", "site-packages", "node_modules")
+
+Stamps = dict[Path, tuple[int, int, int]]
 
 
 def watch(checker: Checker) -> int:
     """Runs until Ctrl-C, and gives the exit status of the latest results."""
-    homes = {path: _home(Path(path).resolve()) for path in checker.paths}
-    saves = _saves(checker.paths, set(homes.values()))
-    unseen = next(saves)  # watching starts here, so a save during the first check is not missed
+    here = Path.cwd()
+    targets = {path: Path(path).resolve() for path in checker.paths}
+    homes = {path: _home(target) for path, target in targets.items()}
+    folders = {home: home in targets.values() for home in homes.values()}
+    saves = _saves(folders, _stamps(folders))  # from now, so that a save during the first check is not missed
     latest = dict(zip(checker.paths, checker.examine(checker.paths), strict=True))
     try:
         _rest(checker, latest, [])
         for saved in saves:
-            stale = _stale(homes, saved | unseen)
-            unseen = set()
-            if stale:
-                _rest(checker, latest, _again(checker, stale, latest))
+            try:
+                _return_to(here, checker)
+                for path in (gone := [path for path, target in targets.items() if not target.exists()]):
+                    print(words.clean(f"{path} is not there. Waiting for it to come back."), flush=True)
+                if stale := [path for path in _stale(homes, saved) if path not in gone]:
+                    _rest(checker, latest, _again(checker, stale, latest))
+            except (OSError, SetupError, UsageError):
+                if _is_current(here):
+                    raise
+                print(words.clean(f"{here} was removed. Waiting for it to come back."), flush=True)
     except KeyboardInterrupt:
         print()
     return exit_status(list(latest.values()))
 
 
 def _home(path: Path) -> Path:
-    """The folder to watch. Editors save by replacing a file, and a file may import its siblings."""
+    """The folder to watch, since a file may import its siblings."""
     return path if path.is_dir() else path.parent
 
 
-def _saves(paths: list[str], folders: set[Path]) -> Iterator[set[Path]]:
-    """Batches of changed files. Empty batches come while nothing changes."""
-    batches = watchfiles.watch(
-        *folders,
-        watch_filter=_CODE,
-        step=30,
-        rust_timeout=100,
-        yield_on_timeout=True,
-        recursive=any(Path(path).is_dir() for path in paths),
-        ignore_permission_denied=True,
-    )
-    for batch in batches:
-        yield {Path(name) for _, name in batch if ".ipynb_checkpoints" not in name}
+def _is_current(folder: Path) -> bool:
+    try:
+        return folder.samefile(os.getcwd())
+    except OSError:
+        return False
+
+
+def _return_to(folder: Path, checker: Checker) -> None:
+    """When the working folder is deleted and made again, we and the waiting child are left in the old one."""
+    if not _is_current(folder):
+        checker.supervisor.close()
+        os.chdir(folder)
+
+
+def _saves(folders: dict[Path, bool], told: Stamps) -> Iterator[set[Path]]:
+    """Batches of changed files, each once they have stopped changing.
+
+    It looks at paths, because the system's notifications end when their folder is deleted, as by `git checkout`.
+    """
+    before = told
+    while True:
+        start = time.monotonic()
+        now = _stamps(folders)
+        cost = time.monotonic() - start
+        if now == before != told:
+            yield {path for path, _ in now.items() ^ told.items()}
+            told = now
+        before = now
+        time.sleep(max(PAUSE, 10 * cost))  # a huge folder is looked at less often
+
+
+def _stamps(folders: dict[Path, bool]) -> Stamps:
+    """What tells one version of each file of code from the next. True beside a folder includes those below it."""
+    stamps = {}
+    for folder, deep in folders.items():
+        for parent, below, names in os.walk(folder):
+            below[:] = [name for name in below if deep and not name.startswith(".") and name not in _NOT_SOURCE]
+            for name in names:
+                if name.lower().endswith((".py", ".ipynb")) and not name.startswith("."):
+                    with suppress(OSError):  # an editor is replacing it
+                        status = os.stat(path := Path(parent, name))
+                        stamps[path] = (status.st_mtime_ns, status.st_ctime_ns, status.st_size)
+    return stamps
 
 
 def _stale(homes: dict[str, Path], saved: Iterable[Path]) -> list[str]:
