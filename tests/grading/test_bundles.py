@@ -3,12 +3,17 @@
 import ast
 import io
 import json
+import multiprocessing
+import os
+import signal
+import subprocess
+import sys
 import zipfile
 
 import pytest
 
 from headcheck.cli import main
-from headcheck.grading import gradescope, load_assignment
+from headcheck.grading import bundles, gradescope, load_assignment
 from headcheck.grading.starter import starter
 from headcheck.grading.suite_file import SuiteFile
 from headcheck.grading.vocabulary import KINDS
@@ -72,3 +77,35 @@ def test_the_autograder_follows_gradescopes_specification(tmp_path, write, code,
     assert not any("scale-missing" in text for text in written)
     scores = [json.loads(text)["score"] for text in written]
     assert scores == sorted(scores) and scores[0] == 0 < scores[len(scores) // 2] < results["score"]
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Gradescope runs on Linux")
+def test_at_the_deadline_what_was_earned_is_written(tmp_path, write, code, monkeypatch):
+    for name, content in load_assignment("attention").files().items():
+        write(f"source/{name}", content)
+    write("submission/model.py", code("sound"))
+    real = gradescope.write_atomically
+
+    def ring_after_three(path, text):
+        real(path, text)
+        if signal.getitimer(signal.ITIMER_REAL)[0] and text.count('"status": "passed"') == 3:
+            signal.raise_signal(signal.SIGALRM)
+
+    monkeypatch.setattr(gradescope, "write_atomically", ring_after_three)
+    gradescope.run(tmp_path)
+    results = json.loads((tmp_path / "results/results.json").read_text("utf-8"))
+    assert results["score"] == pytest.approx(300 / len(results["tests"]), abs=0.01)
+    assert all("time ran out" in test["output"] for test in results["tests"] if test["status"] == "failed")
+    assert not multiprocessing.active_children()
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Gradescope runs on Linux")
+@pytest.mark.parametrize(("missing", "attempts"), [("nothing", 1), ("torch==", 2), ("--index-url", 2)])
+def test_the_set_up_does_without_the_instructors_torch(tmp_path, write, missing, attempts):
+    zipfile.ZipFile(io.BytesIO(bundles.autograder(load_assignment("attention")))).extract("setup.sh", tmp_path)
+    for name in ("apt-get", "python3", "headcheck"):
+        write(f"venv/bin/{name}", "#!/bin/sh\n").chmod(0o755)
+    write("venv/bin/pip", f'#!/bin/sh\necho "$@"\ncase "$*" in *{missing}*) exit 1;; esac\n').chmod(0o755)
+    variables = {"PATH": f"{tmp_path}/venv/bin:{os.environ['PATH']}", "TMPDIR": str(tmp_path)}
+    asked = subprocess.check_output(["bash", tmp_path / "setup.sh"], env=variables, text=True)
+    assert asked.count("--index-url") == attempts and asked.endswith(".whl\n")

@@ -87,6 +87,14 @@ def test_a_rerun_grades_what_changed_and_keeps_overrides(grade, code, started, w
     assert started[3:] == [(2, 1)]
 
 
+def test_a_removed_students_page_goes_too(grade, tmp_path, write):
+    grade({"ann/essay.txt": "", "bo/essay.txt": ""})
+    write("out/feedback/my notes.html", "")
+    (tmp_path / "class/bo/essay.txt").unlink()
+    grade({})
+    assert sorted(page.name[:3] for page in (tmp_path / "out/feedback").iterdir()) == ["ann", "my "]
+
+
 @pytest.mark.parametrize(
     ("mishap", "status"), [(OSError(errno.ENOSPC, "No space left"), 2), (KeyboardInterrupt(), 130)]
 )
@@ -119,7 +127,7 @@ def test_names_stay_text_and_pages_keep_to_the_feedback_level(grade, code, write
     assert f"Zoë,{float(table[chr(39) + '=Zoë <i>']['score']) / 10:.2f}," in (tmp_path / "out/import.csv").read_text(
         "utf-8"
     )
-    assert "Did not submit (their cells are as they were):\n  Al\n" in printed
+    assert "Did not submit (their marks stay as they are):\n  Al\n" in printed
 
 
 def test_a_renamed_copy_of_the_reference_is_flagged_and_keeps_its_score(grade, code):

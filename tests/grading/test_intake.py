@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 from headcheck.grading import GradingError, intake
@@ -73,8 +75,12 @@ def held(submission):
             {"export/submission_metadata.yml": METADATA, "export/submission_11/m.py": "a"},
             {"Zoë Adams": {"m.py": "a"}, "Bo Li": {"m.py": "a"}},
         ),
+        (
+            {"anon_a1B2c_900_m.py": "a", "LATE_anon_12345_901_m-1.py": "b", "anon_a1B2c_902_n.py": "c"},
+            {"anon_a1B2c": {"m.py": "a", "n.py": "c"}, "anon_12345": {"m.py": "b"}},
+        ),
     ],
-    ids=["plain", "wrapped", "canvas", "moodle", "blackboard", "gradescope"],
+    ids=["plain", "wrapped", "canvas", "moodle", "blackboard", "gradescope", "anonymous"],
 )
 def test_files_are_grouped_by_student_under_their_own_names(unpack, files, expected):
     submissions, _ = unpack(files)
@@ -87,6 +93,46 @@ def test_the_attempt_that_was_graded_is_said(unpack, attempt, code):
     ann = submissions["ann"]
     assert (held(ann), ann.late) == ({"m.py": code}, True)
     assert f"2 uploads of m.py: graded the {attempt}" in ann.notes[0]
+
+
+HEAD, GPT = "class Head(Module): ...\n", "class GPT(Module): ...\n"
+
+
+@pytest.mark.parametrize(
+    ("earlier", "later", "attempt", "kept", "said"),
+    [
+        (HEAD + GPT, GPT + HEAD, "latest", {"final.py"}, "final.py, in place of model.py"),
+        (HEAD + GPT, GPT + HEAD, "first", {"model.py"}, "model.py, in place of final.py"),
+        (HEAD + GPT, HEAD, "latest", {"model.py", "final.py"}, "may be versions"),
+        (HEAD, GPT, "latest", {"model.py", "final.py"}, "may be versions"),
+        (HEAD, "from model import Head\n" + HEAD + GPT, "latest", {"model.py", "final.py"}, ""),
+    ],
+)
+def test_a_resubmission_under_a_new_name(unpack, earlier, later, attempt, kept, said):
+    ann = unpack({"ann_1_999_model.py": earlier, "ann_1_1000_final.py": later}, attempt=attempt)[0]["ann"]
+    assert set(held(ann)) == kept
+    assert [said in note for note in ann.notes] == [True] * bool(said)
+
+
+def test_resubmissions_in_zips_notebooks_and_no_known_order(unpack, zipped):
+    files = {"ann_1_999_a.zip": zipped({"m.py": "old"}), "ann_1_1000_b.zip": zipped({"m.py": "new"})}
+    files |= {"bo_2_900_m.py": GPT, "bo_2_901_m.ipynb": json.dumps({"cells": [{"source": ["import os\n", GPT]}]})}
+    submissions, _ = unpack(files | {"cy/m.py": GPT, "cy/m2.py": GPT})
+    assert (held(submissions["ann"]), set(held(submissions["bo"]))) == ({"m.py": "new"}, {"m.ipynb"})
+    assert "graded the latest" in submissions["ann"].notes[0] and "m.py and m2.py" in submissions["cy"].notes[0]
+
+
+def test_names_in_a_zip_made_on_macos(write, zipped, tmp_path):
+    name = "Jose\u0301 李".encode()
+    content = zipped({"x" * len(name) + ".py": "a"}).replace(b"x" * len(name), name)  # UTF-8, with no flag
+    [submission], _ = intake.unpack(write("class.zip", content), tmp_path / "out" / "work")
+    assert submission.student == "José 李"
+
+
+def test_a_notebook_saved_as_py_is_taken_for_what_it_is(unpack):
+    submissions, _ = unpack({"ann.py": json.dumps({"cells": []}, indent=1), "bo.py": "cells = {}"})
+    assert [each.path.name for each in submissions.values()] == ["ann.ipynb", "bo.py"]
+    assert "notebook saved as .py" in submissions["ann"].notes[0]
 
 
 def test_an_inner_zip_is_opened_and_its_folder_checked(unpack, zipped):

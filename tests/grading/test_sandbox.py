@@ -8,6 +8,7 @@ import sys
 
 import pytest
 
+from headcheck.grading import sandbox
 from headcheck.grading.sandbox import protection
 
 PROBE = """
@@ -58,3 +59,37 @@ def test_the_sandbox_allows_only_what_a_check_needs(write, tmp_path):
         )
     assert outside == everything
     assert inside == ["read own", "write scratch", "import", "thread"]
+
+
+EMPTYING = """
+import os, sys
+from contextlib import suppress
+from pathlib import Path
+from headcheck.grading import sandbox
+
+root = Path(sys.argv[1])
+if sys.argv[2] == "inside":
+    sandbox._restrict_calls(sandbox._seccomp())
+for attempt in (
+    lambda: os.truncate(root / "a", 0),
+    lambda: os.open(root / "b", os.O_RDONLY | os.O_TRUNC),
+    lambda: os.open(root / "c", os.O_ACCMODE | os.O_TRUNC),
+    lambda: open(root / "d", "w"),  # which every version of Landlock confines
+):
+    with suppress(OSError):
+        attempt()
+"""
+
+
+@pytest.mark.skipif("seccomp" not in protection(), reason="this system lacks seccomp")
+@pytest.mark.parametrize(("where", "sizes"), [("inside", [1, 1, 1, 0]), ("outside", [0, 0, 0, 0])])
+def test_a_file_cannot_be_emptied_in_the_ways_that_an_old_landlock_misses(write, tmp_path, where, sizes):
+    files = [write(name, "x") for name in "abcd"]
+    subprocess.check_call([sys.executable, "-c", EMPTYING, tmp_path, where])
+    assert [file.stat().st_size for file in files] == sizes
+
+
+def test_with_an_old_landlock_and_no_seccomp_the_first_line_says_so(monkeypatch):
+    monkeypatch.setattr(sandbox, "_landlock_version", lambda: 2)
+    monkeypatch.setattr(sandbox, "_seccomp", lambda: None)
+    assert "emptying files" in protection().partition("NOT restricted")[2]

@@ -37,7 +37,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--memory", type=positive, default=2048, metavar="MB", help="for one submission (default: 2048)")
     add("--attempt", choices=("latest", "first"), default="latest", help="which of several to grade (default: latest)")
     add("--student", metavar="NAME", help="grade this student alone, afresh, and show their whole report")
-    add("--roster", type=Path, metavar="CSV", help="a Canvas or Moodle export, to be filled in as DIR/import.csv")
+    add("--roster", type=Path, metavar="CSV", help="a Canvas or Moodle export, from which to make DIR/import.csv")
     add("--column", metavar="HEADING", help="the roster's column to fill")
     add("--out-of", type=instructor.amount, metavar="POINTS", help="that column's points, if the roster omits them")
 
@@ -55,6 +55,8 @@ def run(args: argparse.Namespace) -> int:
     _say(f"Protection: {sandbox.protection()}")
     with _workspace(out) as work:
         submissions, notes = intake.unpack(source, work, args.attempt)
+        if roster:
+            roster.expect(submission.owner for submission in submissions)
         students = {submission.student for submission in submissions}
         overrides.create(out / "overrides.csv")
         by_hand = overrides.read(out / "overrides.csv", students, assignment.points)
@@ -151,9 +153,10 @@ def _fill(roster: Roster, book: Gradebook, target: Path) -> None:
         for row in book.tally.rows
     )
     write_atomically(target, filled.content)
-    _list("Did not submit (their cells are as they were)", filled.absent)
+    _list("Did not submit (their marks stay as they are)", filled.absent)
+    _list("Excused (they stay so)", filled.excused)
     _list("NOT entered in the roster", filled.unmatched)
-    _say(f"Import {target} into your gradebook.")
+    _say(f"Import {target} into your gradebook. It holds only the new marks.")
 
 
 def _list(title: str, lines: list[str], rest_in: Path | None = None) -> None:

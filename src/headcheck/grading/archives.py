@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 import io
-import lzma
 import os
 import stat
 import unicodedata
 import zipfile
-import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -17,7 +15,7 @@ from typing import IO
 
 MB = 2**20
 MOST_ENTRIES = 200_000  # in one archive
-UNREADABLE = (OSError, EOFError, RuntimeError, ValueError, zipfile.BadZipFile, zlib.error, lzma.LZMAError)
+_UTF8_FLAG = 0x800
 _CLUTTER = {"__MACOSX", "__pycache__", "site-packages", "node_modules", "venv", "Thumbs.db", "desktop.ini"}
 
 
@@ -44,7 +42,7 @@ class Entry:
         try:
             with self.open() as file:
                 return file.read(self.size)  # never more than it declared
-        except UNREADABLE as error:
+        except Exception as error:  # each decompressor has errors of its own
             raise Refused(f"{self.name} cannot be read ({getattr(error, 'strerror', None) or error})") from error
 
 
@@ -64,7 +62,7 @@ def in_zip(archive: zipfile.ZipFile) -> Iterator[Entry]:
     if len(archive.infolist()) > MOST_ENTRIES:
         raise Refused(f"the archive has more than {MOST_ENTRIES:,} entries")
     for info in archive.infolist():
-        parts = _parts(info.filename)
+        parts = _parts(_name_of(info))
         refusal = "is a link, not a file" if stat.S_ISLNK(info.external_attr >> 16) else ""
         if PureWindowsPath(info.filename).anchor:  # an absolute name leaves the folder at once
             parts = ("..", *parts)
@@ -77,8 +75,18 @@ def in_zip(archive: zipfile.ZipFile) -> Iterator[Entry]:
 def in_inner_zip(entry: Entry, content: bytes) -> list[Entry]:
     try:
         return list(in_zip(zipfile.ZipFile(io.BytesIO(content))))
-    except UNREADABLE as error:
+    except Refused:
+        raise
+    except Exception as error:  # a damaged zip raises many kinds
         raise Refused(f"{entry.name} is not a readable zip") from error
+
+
+def _name_of(info: zipfile.ZipInfo) -> str:
+    """macOS writes names in UTF-8 without the flag that says so, and zipfile then reads them as code page 437."""
+    try:
+        return info.filename if info.flag_bits & _UTF8_FLAG else info.filename.encode("cp437").decode()
+    except UnicodeError:
+        return info.filename
 
 
 def _opener(path: Path) -> Callable[[], IO[bytes]]:
@@ -86,7 +94,7 @@ def _opener(path: Path) -> Callable[[], IO[bytes]]:
 
 
 def _parts(name: str) -> tuple[str, ...]:
-    text = unicodedata.normalize("NFC", name.encode("utf-8", "replace").decode())
+    text = unicodedata.normalize("NFC", name.encode("utf-8", "replace").decode()).replace("\n", " ")
     return tuple(part for part in text.replace("\\", "/").split("/") if part not in ("", "."))
 
 

@@ -34,7 +34,7 @@ def _runs(path: Path) -> set[tuple[str, ...]]:
     try:
         functions = [node for node in ast.walk(read_source(path, path.name).tree) if isinstance(node, ast.FunctionDef)]
         bodies = [[word for statement in function.body for word in _shape(statement)] for function in functions]
-    except (RecursionError, MemoryError):  # loading it will say what is wrong
+    except Exception:  # loading it will say what is wrong
         return set()
     return {tuple(words[at : at + RUN]) for words in bodies for at in range(len(words) - RUN + 1)}
 

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from headcheck.grading import pages, sheets, store
@@ -12,8 +13,10 @@ from headcheck.grading.files import write_atomically
 from headcheck.grading.intake import Submission
 from headcheck.grading.overrides import Override
 from headcheck.grading.store import Result
+from headcheck.results import Report
 
 COLUMNS = ("student", "passed", "total", "score", "status", "late", "id", "graded", "notes", "sha256")
+_OUR_PAGE = re.compile(r"[\w-]+-[0-9a-f]{8}\.html")
 
 
 @dataclass
@@ -57,7 +60,7 @@ class Gradebook:
             try:
                 page = pages.feedback_page(told, lines)
             except Exception as error:  # findings come from a student's process, and must not cost the class its grades
-                page = pages.feedback_page(replace(told, findings=[]), lines)
+                page = pages.feedback_page(Report(told.path, checks=told.checks), lines)
                 row.notes.append(f"the feedback page lacks its findings ({type(error).__name__} in drawing them)")
             write_atomically(self.folder / "feedback" / _page_name(submission), page)
 
@@ -72,7 +75,11 @@ class Gradebook:
         links = {
             row.submission.student: _page_name(row.submission) for row in self.tally.rows if row.status != "pending"
         }
+        current = set(links.values())
         write_atomically(self.folder / "class.html", pages.class_page(self.assignment, self.tally, links, notes))
+        for page in (self.folder / "feedback").glob("*.html"):
+            if _OUR_PAGE.fullmatch(page.name) and page.name not in current:
+                page.unlink()  # of work that was removed or changed, so it must not be handed back
 
     def _count(self, result: Result) -> None:
         self.tally.faults.update(

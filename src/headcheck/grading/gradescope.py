@@ -3,7 +3,12 @@
 from __future__ import annotations
 
 import json
+import signal
+import sys
 import tempfile
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,13 +16,37 @@ from headcheck.grading import intake
 from headcheck.grading.assignment import Assignment, load_assignment
 from headcheck.grading.files import write_atomically
 from headcheck.grading.session import Session
-from headcheck.reports import terminal
+from headcheck.reports import terminal, words
 from headcheck.results import CheckResult, Component, Place, Report
 
-# Gradescope's defaults are 768 MB and ten minutes. A timeout is tried twice.
+# Gradescope's defaults are 768 MB, half a CPU and ten minutes by the clock, after which the score is 0.
 MEGABYTES = 450
-SECONDS = 240
+SECONDS = 120
+DEADLINE = 520  # by the clock, however little of the CPU we were given
+_OUT_OF_TIME = "The time ran out before this check."
 _REVIEW = "This score is provisional: headcheck could not judge all of this work. Ask your instructor to review it."
+
+
+class _Deadline(BaseException):
+    """Like Ctrl-C, it must pass whatever catches errors."""
+
+
+@contextmanager
+def _within(seconds: float) -> Iterator[None]:
+    if sys.platform == "win32":  # only when an autograder is tried at home
+        yield
+        return
+
+    def ring(*_: object) -> None:
+        raise _Deadline
+
+    previous = signal.signal(signal.SIGALRM, ring)
+    signal.setitimer(signal.ITIMER_REAL, seconds)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, previous)
 
 
 def run(root: Path) -> None:
@@ -28,22 +57,31 @@ def run(root: Path) -> None:
         write_atomically(root / "results" / "results.json", json.dumps(results(assignment, marked, output, review)))
 
     def note(check: CheckResult | None = None) -> None:
-        """If the container is killed, what was earned so far stands."""
+        """If the run is cut short, what was earned so far stands."""
         if check:
             so_far.checks.append(check)
             if check.component and all(check.component != known.name for known in so_far.components):
                 so_far.components.append(Component(check.component, check.id.partition(".")[0], Place("", 1)))
-        publish(assignment.mark(so_far), _REVIEW, ["the run did not finish"])
+        marked, reached = assignment.mark(so_far), {check.id for check in so_far.checks}
+        marked.checks = [
+            each if each.id in reached or each.outcome == "passed" else replace(each, reason=_OUT_OF_TIME)
+            for each in marked.checks
+        ]
+        publish(marked, f"The time ran out. {_REVIEW}", ["the run did not finish"])
 
     note()
-    with tempfile.TemporaryDirectory() as work:
-        submission = intake.unpack_one(root / "submission", Path(work).resolve())
-        [result] = Session(assignment, SECONDS, MEGABYTES, hidden=(root,)).grade([submission], note)
+    session = Session(assignment, SECONDS, MEGABYTES, hidden=(root,))
+    try:
+        with tempfile.TemporaryDirectory() as work, _within(DEADLINE):
+            submission = intake.unpack_one(root / "submission", Path(work).resolve())
+            with closing(session.grade([submission], note)) as graded:
+                [result] = graded
+    except _Deadline:
+        return note()
     told = assignment.cut(result.report)
     print(f"Protection: {result.protection}")
-    publish(
-        told, f"{terminal.body(told)}\n\n{_REVIEW if result.review else assignment.score_line(told)}", result.review
-    )
+    last = _REVIEW if result.review else assignment.score_line(told)
+    publish(told, "\n\n".join([*submission.notes, terminal.body(told), last]), result.review)
 
 
 def results(assignment: Assignment, told: Report, output: str, review: list[str]) -> dict[str, Any]:
@@ -56,16 +94,18 @@ def results(assignment: Assignment, told: Report, output: str, review: list[str]
                 "score": worth if passed else 0,
                 "max_score": worth,
                 "status": "passed" if passed else "failed",
-                "output": check.rule if passed else f"{check.rule}\n{check.outcome} {check.reason}".strip(),
+                "output": words.clean(
+                    check.rule if passed else f"{check.rule}\n{check.outcome} {check.reason}".strip()
+                ),
                 "output_format": "text",
                 "visibility": "visible",
             }
         )
     return {
         "score": assignment.score(told),
-        "output": output,
+        "output": words.clean(output),
         "output_format": "text",
-        "extra_data": {"review": review},
+        "extra_data": {"review": list(map(words.clean, review))},
         "tests": tests,
     }
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import errno
 import hashlib
 import os
+import re
 import zipfile
 from collections import Counter, defaultdict
 from contextlib import ExitStack
@@ -13,17 +14,20 @@ from pathlib import Path
 
 from pathvalidate import sanitize_filename
 
-from headcheck.grading import archives, lms
+from headcheck.grading import archives, lms, resubmissions
 from headcheck.grading.archives import MB, Entry, Refused
 from headcheck.grading.errors import GradingError
 from headcheck.grading.lms import Claim, Owner
+from headcheck.grading.resubmissions import File, Files
+from headcheck.reports import words
 
 MOST_BYTES = 200 * MB  # for one student: code and inner zips, unpacked
 MOST_FILES = 500  # of code, for one student
 MOST_BYTES_IN_ALL = 10_000 * MB
 DEEPEST_ZIP = 2
+DEEPEST_FOLDER = 30
 
-Files = dict[tuple[str, ...], bytes]
+_NOTEBOOK = re.compile(rb'(\xef\xbb\xbf)?\s*\{\s*"(cells|metadata|nbformat)"\s*:')
 
 
 @dataclass
@@ -72,7 +76,9 @@ def _entries(source: Path, leave_out: Path, stack: ExitStack, notes: list[str]) 
     else:
         try:
             entries = list(archives.in_zip(stack.enter_context(zipfile.ZipFile(source))))
-        except archives.UNREADABLE as error:
+        except Refused:
+            raise
+        except Exception as error:  # a damaged zip raises many kinds
             cause = "is not a readable zip" if source.exists() else "does not exist"
             raise GradingError(f"{source} {cause}. Give the folder or the zip that holds the submissions.") from error
     # Zipping a folder puts everything inside it. On disk, a lone folder may as well be a lone student.
@@ -102,10 +108,14 @@ def _group(entries: list[Entry], notes: list[str]) -> dict[Owner, list[Claim]]:
 
 
 def _unique_names(owners: list[Owner]) -> dict[str, Owner]:
-    count = Counter(owner.name for owner in owners)
+    """Names that can be printed and typed."""
+    shown = {owner: words.one_line(owner.name).strip() or "unnamed" for owner in owners}
+    count = Counter(shown.values())
     names: dict[str, Owner] = {}
     for owner in sorted(owners):
-        name = owner.name if count[owner.name] == 1 else f"{owner.name} ({owner.id or owner.email or 'no id'})"
+        name = shown[owner]
+        if count[name] > 1:
+            name += f" ({words.one_line(owner.id or owner.email or 'no id')})"
         while name in names:
             name += "+"
         names[name] = owner
@@ -121,13 +131,13 @@ def _fill(submission: Submission, claims: list[Claim], attempt: str) -> int:
     collector = _Collector(submission.notes)
     try:
         for claim in claims:
-            collector.take(replace(claim.entry, parts=claim.parts))
+            collector.take(replace(claim.entry, parts=claim.parts), claim.upload)
         if not collector.files:
             raise Refused("it holds no .py file and no notebook")
-        _write(submission, collector.files)
+        _write(submission, resubmissions.settle(collector.files, attempt, submission.notes))
     except Refused as refusal:
         submission.problem = f"not run: {refusal}"
-    return sum(map(len, collector.files.values()))
+    return sum(len(file.content) for file in collector.files.values())
 
 
 def _one_attempt(claims: list[Claim], which: str, notes: list[str]) -> list[Claim]:
@@ -145,7 +155,9 @@ def _one_attempt(claims: list[Claim], which: str, notes: list[str]) -> list[Clai
         for claim, same in zip(chosen, uploads.values(), strict=True)
         if len(same) > 1
     ]
-    return sorted(chosen, key=lambda claim: claim.parts[-1].lower().endswith(".zip"))  # loose files win a clash
+    # The first wins a clash of names: the upload that was asked for, and then a loose file over one in a zip.
+    sign = -1 if which == "latest" else 1
+    return sorted(chosen, key=lambda claim: (sign * claim.upload, claim.parts[-1].lower().endswith(".zip")))
 
 
 class _Collector:
@@ -155,7 +167,7 @@ class _Collector:
         self.files: Files = {}
         self.notes, self.room, self.count = notes, MOST_BYTES, 0
 
-    def take(self, entry: Entry, depth: int = 0) -> None:
+    def take(self, entry: Entry, upload: int, depth: int = 0) -> None:
         stem, suffix = os.path.splitext(entry.parts[-1])
         if not entry.refusal and suffix.lower() not in (*lms.CODE, ".zip"):
             return
@@ -168,22 +180,30 @@ class _Collector:
             if depth == DEEPEST_ZIP:
                 raise Refused(f"{entry.name} lies more than {DEEPEST_ZIP} zips deep")
             for inner in archives.in_inner_zip(entry, content):
-                self.take(replace(inner, parts=entry.parts[:-1] + inner.parts), depth + 1)
+                self.take(replace(inner, parts=entry.parts[:-1] + inner.parts), upload, depth + 1)
             return
+        if len(entry.parts) > DEEPEST_FOLDER:
+            raise Refused(f"{entry.parts[-1]} lies more than {DEEPEST_FOLDER} folders deep")
+        if suffix.lower() == ".py" and _NOTEBOOK.match(content):
+            self.notes.append(f"{entry.name} is a notebook saved as .py: graded as a notebook")
+            suffix = ".ipynb"
         parts = tuple(sanitize_filename(part) or "_" for part in (*entry.parts[:-1], stem + suffix.lower()))
-        if self.files.setdefault(parts, content) != content:
-            self.notes.append(f"two different files are called {entry.name}: graded the first")
+        if (kept := self.files.setdefault(parts, File(content, upload))).content != content:
+            which = "first" if kept.upload <= upload else "latest"
+            self.notes.append(f"two different files are called {entry.name}: graded the {which}")
 
 
 def _write(submission: Submission, files: Files) -> None:
     digest = hashlib.sha256()
     paths = []
-    for parts, content in sorted(files.items()):
+    for parts, (content, _) in sorted(files.items()):
         digest.update(f"{'/'.join(parts)}\0{len(content)}\0".encode() + content)
         paths.append(path := submission.folder.joinpath(*parts))
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(content)
+        except UnicodeError as error:
+            raise Refused(f"{'/'.join(parts)} has a name that this system cannot store") from error
         except OSError as error:
             if error.errno in (errno.ENOSPC, errno.EDQUOT):
                 raise GradingError(f"The disk that holds {path} is full. Free some space and run again.") from error

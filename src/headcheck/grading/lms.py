@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
@@ -12,13 +13,17 @@ from headcheck.grading.archives import MB, Entry, Refused
 from headcheck.grading.errors import GradingError
 
 CODE = (".py", ".ipynb")
+ANONYMOUS = "anonymous canvas"  # a platform whose ids are in no export
 GRADESCOPE_METADATA = "submission_metadata.yml"
 
 _BLACKBOARD = re.compile(r"(?P<head>.+_.+?)_attempt_(?P<attempt>\d{4}(?:-\d\d){5})(?:_(?P<file>.+)|\.txt)")
 _RECEIPT = re.compile(r"^Name: .*\((?P<user>[^()]+)\)\s*$", re.MULTILINE)
 _MOODLE = re.compile(r"(?P<name>.+?)_(?P<id>\d+)_assignsubmission_[a-z]+(?:_(?P<file>.*))?")
 _CANVAS = re.compile(
-    r"(?P<name>.+?)(?P<late>_LATE|_late)?_(?P<id>\d+)_(?:(?P<upload>\d{3,})_(?P<file>.+)|(?:text|link)\.html)"
+    r"(?P<name>.+?)(?P<late>_LATE|_late)?_(?P<id>\d+)_(?:(?P<upload>\d{3,20})_(?P<file>.+)|(?:text|link)\.html)"
+)
+_CANVAS_ANONYMOUS = re.compile(
+    r"(?P<late>LATE_)?anon_(?P<id>[A-Za-z0-9]{5})_(?:(?P<upload>\d{3,20})_(?P<file>.+)|(?:text|link)\.html)"
 )
 _CANVAS_SUFFIX = re.compile(r"(?:-\d{1,2}|-[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})+(?=\.\w+$)")
 
@@ -44,7 +49,8 @@ class Claim:
 
 
 def recognised(name: str) -> bool:
-    return name == GRADESCOPE_METADATA or any(pattern.fullmatch(name) for pattern in (_BLACKBOARD, _MOODLE, _CANVAS))
+    patterns = (_BLACKBOARD, _MOODLE, _CANVAS_ANONYMOUS, _CANVAS)
+    return name == GRADESCOPE_METADATA or any(pattern.fullmatch(name) for pattern in patterns)
 
 
 class Names:
@@ -67,9 +73,10 @@ class Names:
             yield Claim(Owner(user, user, "blackboard"), entry, parts, attempt=match["attempt"])
         elif match := _MOODLE.fullmatch(top):
             yield Claim(Owner(match["name"], match["id"], "moodle"), entry, _named(match["file"], rest))
-        elif match := _CANVAS.fullmatch(top):
+        elif match := _CANVAS_ANONYMOUS.fullmatch(top) or _CANVAS.fullmatch(top):
             parts = _named(_CANVAS_SUFFIX.sub("", match["file"] or ""), rest)
-            owner = Owner(match["name"], match["id"], "canvas")
+            name, platform = (match["name"], "canvas") if match.re is _CANVAS else (f"anon_{match['id']}", ANONYMOUS)
+            owner = Owner(name, match["id"], platform)
             yield Claim(owner, entry, parts, upload=int(match["upload"] or 0), late=bool(match["late"]))
         elif rest:
             yield Claim(Owner(top), entry, rest)
@@ -88,7 +95,9 @@ def _blackboard_users(entries: list[Entry]) -> dict[str, str]:
     title = os.path.commonprefix(heads).rpartition("_")[0]  # noqa: RUF071 (these are not paths)
     users = {head: head.removeprefix(f"{title}_") for head in heads}
     for match, entry in matches:
-        if not match["file"] and entry.size <= MB:
+        if match["file"]:
+            continue
+        with suppress(Refused):
             named = _RECEIPT.search(entry.read(MB).decode("utf-8-sig", "replace"))
             if named and match["head"].endswith(f"_{named['user']}"):
                 users[match["head"]] = named["user"]

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from headcheck.grading import sheets
 from headcheck.grading.files import FORMAT, require_known_format, write_atomically
+from headcheck.reports import words
 
 _COLUMNS = ("student", "score", "reason")
 
@@ -57,4 +58,5 @@ def no_such_student(typed: str, students: Collection[str]) -> str:
 
 
 def _loosely(name: str) -> str:
-    return " ".join(unicodedata.normalize("NFKC", name).replace("\u2019", "'").lstrip("'").casefold().split())
+    plain = unicodedata.normalize("NFKC", words.one_line(name))
+    return " ".join(plain.replace("\u2019", "'").lstrip("'").casefold().split())

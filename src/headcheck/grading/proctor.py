@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -26,7 +27,6 @@ class Proctor:
         self.path, self.hand_written, self.sandbox = path, hand_written, sandbox
         self._ready_made: ReadyMade | None = None
         self._seal: Seal | None = None
-        self._copied: list[str] = []
 
     def prepare(self) -> None:
         from headcheck.grading.ready_made import ReadyMade
@@ -34,10 +34,14 @@ class Proctor:
 
         if self.sandbox:
             self.sandbox.enter()
-            self._copied = copying.copied(Path(self.path))
             self._seal = Seal()
         if self.hand_written:
             self._ready_made = ReadyMade(self.path).__enter__()  # until the process ends
+
+    @cached_property
+    def _copied(self) -> list[str]:
+        """Not in `prepare`: a failure there is taken for the machine's, and stops the whole class."""
+        return copying.copied(Path(self.path)) if self.sandbox else []
 
     def finish(self, report: Report) -> Report:
         if self._ready_made:

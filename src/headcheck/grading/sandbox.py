@@ -23,6 +23,7 @@ _DENIED_CALLS = (
     *("socket", "io_uring_setup"),  # every protocol, not only TCP
     *("fork", "vfork", "execve", "execveat", "setsid", "setpgid"),
     *("chmod", "fchmodat", "fchmodat2", "chown", "lchown", "fchownat", "utime", "utimes", "utimensat", "setrlimit"),
+    *("truncate", "truncate64"),  # Landlock sees these only from its third version
 )
 _CLONE_THREAD = 0x10000
 
@@ -78,6 +79,7 @@ def protection() -> str:
     }
     held = ["own process", "time limit", *(f"{what} ({how})" for what, how in measures.items() if how)]
     lacking = [what for what, how in measures.items() if not how]
+    lacking += ["emptying files"] if 0 < version < 3 and not seccomp else []
     return ", ".join(held) + (f". NOT restricted here: {', '.join(lacking)}" if lacking else "")
 
 
@@ -127,4 +129,10 @@ def _restrict_calls(seccomp: ModuleType) -> None:
     rules.add_rule(deny, "prlimit64", seccomp.Arg(2, seccomp.NE, 0))
     rules.add_rule(deny, "clone", seccomp.Arg(0, seccomp.MASKED_EQ, _CLONE_THREAD, 0))  # threads stay allowed
     rules.add_rule(seccomp.ERRNO(errno.ENOSYS), "clone3")  # its flags cannot be seen; libc falls back on clone
+    for mode in (os.O_RDONLY, os.O_ACCMODE):  # Linux honours O_TRUNC also where the file is not opened for writing
+        for name, flags in (("open", 1), ("openat", 2)):
+            truncating = seccomp.Arg(flags, seccomp.MASKED_EQ, os.O_ACCMODE | os.O_TRUNC, mode | os.O_TRUNC)
+            rules.add_rule(deny, name, truncating)
+    if seccomp.resolve_syscall(seccomp.Arch.NATIVE, "openat2") != -1:
+        rules.add_rule(seccomp.ERRNO(errno.ENOSYS), "openat2")  # nor can these flags be seen
     rules.load()

@@ -15,7 +15,7 @@ from headcheck.grading.intake import Submission
 from headcheck.grading.proctor import COPIED, TAMPERED, watched
 from headcheck.grading.store import Basis, Result
 from headcheck.results import CheckResult, Finding, Report
-from headcheck.running import Job, supervise_many
+from headcheck.running import Job, mishaps, supervise_many
 from headcheck.running.child import import_engine
 from headcheck.running.process import forks
 
@@ -76,7 +76,10 @@ class Session:
             for finding in report.findings
             if finding.check != COPIED  # for the instructor alone
         ]
-        marked = marking.mark(self.assignment, replace(report, path=submission.student, findings=findings))
+        try:
+            marked = marking.mark(self.assignment, replace(report, path=submission.student, findings=findings))
+        except Exception as error:  # the report comes from the student's process, and may make no sense
+            marked = marking.mark(self.assignment, mishaps.unexamined(submission.student, mishaps.describe(error)))
         review = [finding.message for finding in report.findings if finding.check == TAMPERED]
         review += dict.fromkeys(check.reason for check in marked.checks if check.outcome == "unchecked")
         flags += ["timed out twice"] if _timed_out(report) else []

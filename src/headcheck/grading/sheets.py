@@ -5,13 +5,16 @@ from __future__ import annotations
 import csv
 import io
 import re
+import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from headcheck.grading.errors import GradingError
 from headcheck.grading.files import read_text
+from headcheck.reports import words
 
+LONGEST_CELL = 30_000  # Excel holds 32,767 characters
 _NUMBER = re.compile(r"(\d+(\.\d*|,\d\d?)?|\.\d+)([eE][+-]?\d\d?)?")  # not 1,234, which has two meanings
 
 
@@ -48,7 +51,7 @@ class Sheet:
 
 
 def heading(cell: str) -> str:
-    return " ".join(cell.replace("_", " ").split()).casefold()
+    return " ".join(unicodedata.normalize("NFKC", cell).replace("_", " ").split()).casefold()
 
 
 def read(path: Path, is_header: Callable[[set[str]], bool], expected: str) -> Sheet:
@@ -66,7 +69,8 @@ def read(path: Path, is_header: Callable[[set[str]], bool], expected: str) -> Sh
 
 
 def as_text(cell: str) -> str:
-    """Keep a spreadsheet from running a name as a formula."""
+    """A cell that a spreadsheet shows as it is: no formula, no control character, and not too long."""
+    cell = words.one_line(cell)[:LONGEST_CELL]
     return f"'{cell}" if cell.lstrip().startswith(("=", "+", "-", "@")) else cell
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import json
 import platform
 import re
 from dataclasses import dataclass, field
@@ -12,6 +13,7 @@ from pathlib import Path
 import msgspec
 
 from headcheck.grading.files import FORMAT, require_known_format, write_atomically
+from headcheck.reports import serial
 from headcheck.results import Report
 
 
@@ -43,10 +45,6 @@ class Result:
         return same and (own.limits == basis.limits or self.report.passed == self.report.total)
 
 
-class _Stamp(msgspec.Struct):
-    format: int
-
-
 def versions() -> dict[str, str]:
     return {name: metadata.version(name) for name in ("headcheck", "torch", "numpy")} | {
         "python": platform.python_version()
@@ -73,12 +71,13 @@ def file_stem(student: str) -> str:
 def read(path: Path) -> Result | None:
     """None for a file that is missing or damaged: that student is graded again."""
     try:
-        content = path.read_bytes()
-        require_known_format(msgspec.json.decode(content, type=_Stamp).format, path)
-        return msgspec.json.decode(content, type=Result)
-    except (OSError, msgspec.DecodeError):
+        data = serial.parse(path.read_bytes())
+        require_known_format(serial.convert(data.get("format"), int), path)
+        return serial.convert(data, Result)
+    except (OSError, ValueError):
         return None
 
 
 def write(path: Path, result: Result) -> None:
-    write_atomically(path, msgspec.json.format(msgspec.json.encode(result), indent=1))
+    """As ASCII, whose escapes hold any text. UTF-8 cannot hold the lone surrogate that a Python string can."""
+    write_atomically(path, json.dumps(msgspec.to_builtins(result), indent=1))

@@ -32,7 +32,7 @@ class Style:
     colour: bool = False
 
     def paint(self, text: str, role: str) -> str:
-        text = _one_line(text)
+        text = words.one_line(text)
         return f"\x1b[{_COLOURS[role]}m{text}\x1b[0m" if self.colour else text
 
     def wrap(self, text: str, indent: int, lead: str = "") -> str:
@@ -77,7 +77,7 @@ def body(report: Report, *, verbose: bool = False, rerun: Rerun | None = None, s
 
 def closing(report: Report, style: Style = PLAIN) -> str:
     verdict = words.verdict(report)
-    return f"{style.paint(verdict.upper(), verdict)} {_one_line(report.path)}: {words.tally(report)}"
+    return f"{style.paint(verdict.upper(), verdict)} {words.one_line(report.path)}: {words.tally(report)}"
 
 
 def describe(finding: Finding, *, verbose: bool = False, rerun: Rerun | None = None, style: Style = PLAIN) -> str:
@@ -89,9 +89,9 @@ def describe(finding: Finding, *, verbose: bool = False, rerun: Rerun | None = N
     if verbose and finding.snippet:
         lines += ["  To see it yourself, run this after your code:", _code(finding.snippet, 6)]
     if finding.fault:
-        lines.append(f"  More:  headcheck explain {_one_line(finding.fault)}")
+        lines.append(f"  More:  headcheck explain {words.one_line(finding.fault)}")
     if rerun:
-        lines.append(f"  Rerun: {_one_line(words.command(rerun(finding)))}")
+        lines.append(f"  Rerun: {words.one_line(words.command(rerun(finding)))}")
     return "\n".join(lines)
 
 
@@ -169,12 +169,8 @@ def _checks(report: Report, style: Style) -> Iterator[str]:
 
 
 def _headline(finding: Finding, style: Style) -> str:
-    return f"{style.paint(words.label(finding), finding.severity)}  {_one_line(words.where(finding))}".rstrip()
+    return f"{style.paint(words.label(finding), finding.severity)}  {words.one_line(words.where(finding))}".rstrip()
 
 
 def _code(text: str, indent: int) -> str:
     return textwrap.indent(textwrap.dedent(words.clean(text)).strip("\n"), " " * indent)
-
-
-def _one_line(text: str) -> str:
-    return words.clean(text).replace("\n", " ")

@@ -38,6 +38,10 @@ def clean(text: str) -> str:
     return "".join(c for c in text.expandtabs(4) if c == "\n" or unicodedata.category(c) not in _UNSAFE)
 
 
+def one_line(text: str) -> str:
+    return clean(text).replace("\n", " ")
+
+
 def count(number: int, noun: str) -> str:
     return f"{number} {noun}" if number == 1 else f"{number} {noun}s"
 

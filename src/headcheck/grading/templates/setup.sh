@@ -5,7 +5,10 @@ cd "$(dirname "$0")"
 apt-get update
 apt-get install -y python3 python3-venv libseccomp2
 python3 -m venv venv
-venv/bin/pip install --no-cache-dir "torch==@torch@" --index-url https://download.pytorch.org/whl/cpu
-venv/bin/pip install --no-cache-dir "./@wheel@"
+install() { venv/bin/pip install --no-cache-dir --prefer-binary "$@"; }
+# The instructor's PyTorch if this Python has it, else the newest that it has. What it needs comes with headcheck.
+cpu=(--no-deps --index-url https://download.pytorch.org/whl/cpu)
+install "${cpu[@]}" "torch==@torch@" || install "${cpu[@]}" torch || echo "Taking PyTorch from the usual index."
+install "./@wheel@"
 # Fail now, not at the first submission, if anything is amiss.
 venv/bin/headcheck new --assignment assignment.toml --out "$(mktemp -d)/model.py"
