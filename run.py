@@ -56,6 +56,10 @@ class Environment:
         except OSError:
             return False
 
+    def is_expendable(self) -> bool:
+        """Empty, and not the one that runs this file. It may be left from another Python, which had no PyTorch."""
+        return Path(sys.prefix).resolve() != self.folder and not self.works("-c", HOLDS_PACKAGES)
+
     def create(self) -> None:
         print(f"Creating {self.folder}...", flush=True)
         venv.create(self.folder, clear=True, symlinks=os.name != "nt")
@@ -141,7 +145,7 @@ def install_torch(env: Environment, wanted: str) -> None:
             version, source = light, [index, "--no-deps"]  # what it needs comes with headcheck, from the usual index
     if version is None:
         cause = why_no_torch(offered, online=bool(offered or env.offered("pip")))
-        if not env.works("-c", HOLDS_PACKAGES):
+        if env.is_expendable():
             shutil.rmtree(env.folder, ignore_errors=True)
         sys.exit(cause)
     env.install(f"PyTorch {version} (a large download, needed only once)", *source, f"torch=={version}")
@@ -191,7 +195,7 @@ def set_up(env: Environment, mode: str) -> None:
         return
     env.stamp.unlink(missing_ok=True)
     borrowed = None
-    if not env.works("-c", HOLDS_PACKAGES):  # an empty one may be left from another Python, which had no PyTorch
+    if env.is_expendable():
         borrowed = own_torch(mode == "lowest")
         env.create()
     fill(env, mode, borrowed)

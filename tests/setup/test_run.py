@@ -177,6 +177,14 @@ def test_packages_put_there_by_hand_outlast_a_failed_set_up(run, env):
     assert env.created == 1 and env.real.python.exists()
 
 
+def test_an_empty_environment_is_made_again_unless_it_is_the_active_one(run, env, monkeypatch):
+    env.create()
+    assert (run.main([]), env.created) == (0, 2)
+    env.create()
+    monkeypatch.setattr(sys, "prefix", str(env.real.folder))
+    assert (run.main([]), env.created) == (0, 3)
+
+
 def test_on_windows_a_deep_project_keeps_its_environment_in_the_home_folder(run, monkeypatch, tmp_path):
     monkeypatch.setattr(run.platform, "system", lambda: "Windows")
     run.ROOT = Path("/Users/Jane Doe/headcheck")
