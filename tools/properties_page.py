@@ -9,6 +9,7 @@ from pathlib import Path
 from headcheck.faults import FAULTS
 from headcheck.folders import PROPERTIES
 from headcheck.suite import EVERY_KIND, Invariant, check_ids
+from headcheck.suite.training import TRAINING_KINDS
 
 PAGE = Path(__file__).parents[1] / "docs" / "properties.md"
 INTRODUCTION = """\
@@ -23,7 +24,7 @@ Every check needs `runs`, and is blocked when a check that it needs has failed.
 
 
 def page() -> str:
-    counts = [f"| `{kind}` | {len(check_ids(kind))} |" for kind in EVERY_KIND]
+    counts = [f"| `{kind}` | {len(check_ids(kind))} |" for kind in (*EVERY_KIND, *TRAINING_KINDS)]
     parts = [INTRODUCTION, "\n".join(["| kind | default checks |", "|---|---|", *counts])]
     for path in sorted(PROPERTIES.glob("test_*.py")):
         names = runpy.run_path(str(path))
@@ -41,7 +42,7 @@ def _row(item: Invariant) -> str:
     if item.fault:
         words.append(f"Confirms the {FAULTS[item.fault].severity} [{item.fault}](faults.md#{item.fault}).")
     words += [f"Marked `{mark}`: not a default check." for mark in item.marks]
-    kinds = "all" if set(item.kinds) == set(EVERY_KIND) else ", ".join(item.kinds)
+    kinds = "all of a model" if set(item.kinds) == set(EVERY_KIND) else ", ".join(item.kinds)
     rule = " ".join(filter(None, words)).replace("|", r"\|")
     return f"| `{item.short}` | {rule} | {kinds} |"
 

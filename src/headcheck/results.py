@@ -8,6 +8,7 @@ from typing import Literal
 Outcome = Literal["passed", "failed", "blocked", "skipped", "unchecked"]
 Severity = Literal["error", "warning", "note"]
 Status = Literal["passed", "failed", "unchecked"]
+NOT_CALLED = "not checked"  # in `Ignored.reason`, after the kind of a training part that could not be called
 
 
 @dataclass(frozen=True)

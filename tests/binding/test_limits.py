@@ -1,6 +1,5 @@
 """Code that is too large or too slow is unchecked, and is not blamed."""
 
-
 import numpy as np
 import pytest
 import torch

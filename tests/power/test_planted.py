@@ -2,14 +2,16 @@
 
 import pytest
 
-from headcheck.faults import FAULTS
+from headcheck.faults import FAULTS, training
 from headcheck.suite import catalogue
 from headcheck.suite.invariant import invariants_of
+from headcheck.suite.training import TRAINING_KINDS
 
 from .planting import Plant, alone, finish, invariant_of, table
 
 NAMED, UNNAMED, VALID = table("faults.toml"), table("unnamed.toml"), table("valid.toml")
-INVARIANTS = {item for item in catalogue() if "training" not in item.marks}  # test_training.py has the others
+# test_training.py and tests/training/ have the others.
+INVARIANTS = {item for item in catalogue() if "training" not in item.marks and item.kinds[0] not in TRAINING_KINDS}
 
 
 def names(invariants):
@@ -21,7 +23,7 @@ def assert_each_check_sees_it(plant, examination):
 
 
 def test_every_fault_has_a_planted_case():
-    assert NAMED.keys() == FAULTS.keys()
+    assert NAMED.keys() == FAULTS.keys() - {fault.id for fault in training.PARTS}
 
 
 def test_every_invariant_has_a_planted_case():

@@ -15,6 +15,7 @@ from ..suite.invariant import invariants_of
 from .attempts import Attempts
 from .findings import finding_of_problem, in_words
 from .options import Options
+from .training import TrainingChecks
 from .verdicts import Verdicts, is_advice
 
 LOADS = "The file loads, and holds a part of a transformer."
@@ -47,6 +48,8 @@ class Examination:
             for item in invariants_of(subject.kind, options.training)
             if not item.is_note
         ]
+        self.training = TrainingChecks(self.program, options, [s.definition for s in self.discovery.subjects], only)
+        self.checks += [Check(*check) for check in self.training.checks]
         self._attempts = Attempts(str(Path(self.path).absolute()), options)
         self._verdicts = Verdicts(self.discovery, self._attempts, self.path)
         self._results: dict[Check, CheckResult] = {}
@@ -55,6 +58,8 @@ class Examination:
 
     def run(self, check: Check) -> CheckResult:
         """It first runs whatever the outcome depends on, so the order of calls makes no difference."""
+        if self.training.has(check.component, check.id):
+            self._results[check] = self.training.run(check.component, check.id)
         if check not in self._results:
             item, subject = check.invariant, check.subject
             outcome, reason = (
@@ -67,6 +72,8 @@ class Examination:
         return self._results[check]
 
     def findings_for(self, check: Check) -> list[Finding]:
+        if self.training.has(check.component, check.id):
+            return self.training.findings_for(check.component, check.id)
         stopped_by = self._stopped_by.get(check) if self._results[check].outcome == "failed" else None
         return self._shown.get(check) or ([stopped_by] if stopped_by else [])
 
@@ -78,14 +85,15 @@ class Examination:
         keys = {source_key(finding.place) for finding in findings if finding.place}
         sources = {key: text for key, text in self.program.sources.items() if key in keys}
         components = [self._component(subject) for subject in self.subjects]
-        return Report(self.path, components, results, findings, self.discovery.ignored, self.program.not_run, sources)
+        report = Report(self.path, components, results, findings, self.discovery.ignored, self.program.not_run, sources)
+        return self.training.added_to(report)
 
     def _loads(self, check: Check) -> tuple[Outcome, str]:
         problems = self.program.problems
         self._shown[check] = [finding_of_problem(p, self.program) for p in problems if p.kind in ("syntax", "raised")]
         if problems:
             return "failed" if self._shown[check] else "unchecked", problems[0].message
-        return ("passed", "") if self.subjects else ("unchecked", NOTHING_FOUND)
+        return ("passed", "") if self.subjects or self.training.suffice else ("unchecked", NOTHING_FOUND)
 
     def _judge(self, check: Check, subject: Subject, item: Invariant) -> tuple[Outcome, str]:
         for needed in self._needs(check, item):

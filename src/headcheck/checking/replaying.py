@@ -13,6 +13,8 @@ from .examination import Examination
 def replay(path: str | Path, component: str, check: str, case: Case) -> None:
     """Raise AssertionError, with the rule and the numbers, if the check fails on this case."""
     examination = Examination(path)
+    if examination.training.has(component, check):
+        return examination.training.replay(component, check, case)
     subject = next((subject for subject in examination.subjects if subject.name == component), None)
     if subject is None:
         raise LookupError(f"{path} has no component {component!r}. `headcheck check` lists those that it has.")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import difflib
 import textwrap
 
-from headcheck.faults import attention, basics, blocks, masks, models, variants
+from headcheck.faults import attention, basics, blocks, masks, models, training, variants
 from headcheck.faults.fault import Fault
 
 __all__ = ["FAULTS", "SEVERITIES", "Fault", "explain"]
@@ -25,6 +25,7 @@ _GROUPS = (
     blocks.WIRING,
     models.MODELS,
     models.USING,
+    training.PARTS,
 )
 FAULTS: dict[str, Fault] = {fault.id: fault for group in _GROUPS for fault in group}
 

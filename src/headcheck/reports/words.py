@@ -28,6 +28,13 @@ KINDS = {
     "gpt": "GPT",
     "encoder": "encoder",
     "encoder_decoder": "encoder-decoder",
+    "backward": "backward pass",
+    "loss": "loss",
+    "optimizer": "optimiser",
+    "schedule": "learning-rate schedule",
+    "clip": "gradient clipping",
+    "sampler": "sampler",
+    "batcher": "batcher",
 }
 
 _UNSAFE = {"Cc", "Cf", "Cs", "Zl", "Zp"}  # control codes, direction overrides, lone surrogates, line separators

@@ -1,0 +1,11 @@
+"""Finds and calls the hand-written parts of training: losses, optimisers, schedules, clipping, samplers and batches.
+
+text, calling   the code that a part reaches and its lines; values by role, for arguments, configs and globals
+part, finding   what all kinds share, and which definitions are of which kind
+the other files are one kind each: how to call it, its valid forms, and the slips that it can name
+"""
+
+from .finding import KINDS, Found, find, has_a_model
+from .part import Part, Slip
+
+__all__ = ["KINDS", "Found", "Part", "Slip", "find", "has_a_model"]

@@ -1,0 +1,161 @@
+"""What the text of one training part tells: the code that it reaches, and the lines to blame."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+from ..binding import names
+from ..binding.outline import Outline
+from ..binding.syntax import Function, methods, nodes, word, words
+from ..loading import Definition
+from ..tracing import Spot
+
+# A part is run only if it keeps to these packages, and says none of these words.
+_COMPUTING = "torch|numpy|math|random|einops|einx|scipy|tqdm|itertools|functools|operator|collections|copy|dataclasses"
+_COMPUTING += "|typing|typingextensions|jaxtyping|warnings|logging|loguru|time|bisect|enum|abc|contextlib|future"
+_WORK = "open|input|exec|(open)?memmap|(load|save)(z.*|txt)?|(to|from)file|genfromtxt|(read|write)(text|bytes)?|hub"
+_WORK += "|dataloader|unlink|mkdir|rmdir|touch|sleep|filehandler|summarywriter|initprocessgroup"
+_IMPLICIT = {"__init__", "__post_init__", "__call__", "forward"}  # methods that run without being named
+
+
+@dataclass(frozen=True)
+class Line:
+    """A simple statement, or the head of an `if` or a loop."""
+
+    node: ast.AST
+    spot: Spot
+    function: str
+    conditional: bool  # it stands under an `if`
+
+    def says(self, pattern: str) -> bool:
+        return any(names.matches(pattern, name) for name in words(self.node))
+
+    def has(self, *kinds: type) -> bool:
+        return any(isinstance(node, kinds) for node in nodes(self.node))
+
+    def sets(self, pattern: str) -> bool:
+        return any(names.matches(pattern, name) for target in self.targets for name in words(target))
+
+    @property
+    def targets(self) -> list[ast.expr]:
+        return list(getattr(self.node, "targets", None) or filter(None, [getattr(self.node, "target", None)]))
+
+    @property
+    def computes(self) -> bool:
+        """False where it only passes values on, or checks them."""
+        calls = {word(node) for node in nodes(self.node) if isinstance(node, ast.Call)}
+        works = self.has(ast.BinOp, ast.AugAssign) or calls - {"get", "dict", "float", "int", "getattr", "isinstance"}
+        return bool(works) and self.function != "__init__" and not isinstance(self.node, ast.Assert | ast.Raise)
+
+
+class Text:
+    """`entries` are the methods of a class that will be called. A function is its own entry."""
+
+    def __init__(self, outline: Outline, definition: Definition, entries: Iterable[str] = ()) -> None:
+        self.outline, self.definition = outline, definition
+        self.functions: dict[Function, Definition] = {}  # all that it may run, the entries first
+        self._reach(set(entries))
+        self.words = frozenset(name for function in self.functions for name in words(function))
+        self.nodes = [node for function in self.functions for part in function.body for node in nodes(part)]
+
+    def _reach(self, said: set[str]) -> None:
+        used, known = [self.definition], -1
+        while known < (known := len(self.functions) + len(used)):
+            for definition in list(used):
+                own = methods(definition.node) if definition.is_class else {"": definition.node}
+                implicit = _IMPLICIT if definition is not self.definition else set()
+                mentions = [*getattr(definition.node, "bases", [])]
+                for name, function in own.items():
+                    if isinstance(function, Function) and (not name or name in said | implicit):
+                        self.functions[function] = definition
+                        inside = [node for part in function.body for node in nodes(part)]
+                        said |= {node.attr for node in inside if isinstance(node, ast.Attribute)}
+                        mentions += _globals_in(function, self._imports(definition).keys())
+                found = (self.outline.named(word(node), definition) for node in mentions)
+                used += dict.fromkeys(other for other in found if other and other not in used)
+
+    def _imports(self, definition: Definition) -> dict[str, str]:
+        """The module behind each name that its file imports."""
+        found = {}
+        for node in nodes(self.outline.program.trees[self.outline.file_of(definition)]):
+            if isinstance(node, ast.Import | ast.ImportFrom):
+                for alias in node.names:
+                    found[alias.asname or alias.name.partition(".")[0]] = getattr(node, "module", None) or alias.name
+        return found
+
+    def says(self, pattern: str) -> bool:
+        return any(names.matches(pattern, name) for name in self.words)
+
+    def has(self, *kinds: type) -> bool:
+        return any(isinstance(node, kinds) for node in self.nodes)
+
+    def work(self) -> str:
+        """Something that it does besides computing, such as opening a file. Such code is never run."""
+        own = {part for file in self.outline.program.trees for part in file.replace("\\", "/")[:-3].split("/")[-2:]}
+        for function, definition in self.functions.items():
+            imports, inside = self._imports(definition), [node for part in function.body for node in nodes(part)]
+            for node in inside:
+                module = imports.get(node.id, "") if isinstance(node, ast.Name) else ""
+                foreign = module and not names.matches(_COMPUTING, module.partition(".")[0])
+                if foreign and module.rpartition(".")[2] not in own:
+                    return module
+                if isinstance(node, ast.Call) and names.matches(_WORK, word(node)):
+                    return word(node)
+        return ""
+
+    @cached_property
+    def free_names(self) -> list[str]:
+        """The globals that it reads."""
+        found = (node for function in self.functions for node in _globals_in(function, ()))
+        return list(dict.fromkeys(map(word, found)))
+
+    @cached_property
+    def lines(self) -> list[Line]:
+        return [
+            Line(node, (self.outline.file_of(definition), node.lineno), function.name, conditional)
+            for function, definition in self.functions.items()
+            for node, conditional in _statements(function.body, False)
+        ]
+
+    def where(self, *tests: Callable[[Line], object], last: bool = False) -> Spot | None:
+        """The first line that passes the first test that any line passes."""
+        lines = self.lines[::-1] if last else self.lines
+        return next((line.spot for test in tests for line in lines if test(line)), None)
+
+    def returned(self, function: str = "") -> list[str]:
+        """The names in the last `return` of a function, or of the first entry."""
+        function = function or next(iter(self.functions)).name
+        ends = [line.node for line in self.lines if line.function == function and isinstance(line.node, ast.Return)]
+        value = getattr(ends[-1], "value", None) if ends else None
+        return [_subject_of(item) for item in getattr(value, "elts", [value] if value else [])]
+
+
+def _subject_of(node: ast.AST) -> str:
+    """`y` for `y`, `y.to(device)` and `torch.tensor(y)`."""
+    if isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute):
+        is_library = word(node.func.value) in ("torch", "np") and node.args
+        return _subject_of(node.args[0] if is_library else node.func.value)
+    return word(node)
+
+
+def _globals_in(function: Function, modules: Iterable[str]) -> list[ast.expr]:
+    """The names that a function reads and does not bind, and what it takes from these modules."""
+    inside = [node for part in function.body for node in nodes(part)]
+    bound = {node.arg for node in nodes(function) if isinstance(node, ast.arg)}
+    bound |= {node.id for node in inside if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
+    taken = [node for node in inside if isinstance(node, ast.Attribute) and word(node.value) in modules]
+    free = [node for node in inside if isinstance(node, ast.Name) and node.id not in bound]
+    return [*free, *(node for node in taken if word(node.value) not in ("torch", "np", "F", "nn", "math"))]
+
+
+def _statements(body: list[ast.stmt], conditional: bool) -> Iterator[tuple[ast.stmt | ast.expr, bool]]:
+    for statement in body:
+        blocks = [block for name in ("body", "orelse", "finalbody") if (block := getattr(statement, name, None))]
+        head = getattr(statement, "test", None) or getattr(statement, "iter", None) if blocks else statement
+        if head is not None and not (isinstance(head, ast.Expr) and isinstance(head.value, ast.Constant)):
+            yield head, conditional
+        for block in blocks:
+            yield from _statements(block, conditional or isinstance(statement, ast.If))
