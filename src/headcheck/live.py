@@ -16,7 +16,8 @@ from typing import Any
 import torch
 
 from headcheck.checking import Examination, Options
-from headcheck.guard import guarded
+from headcheck.folders import keep_caches_away
+from headcheck.guard import diverted, guarded
 from headcheck.loading import Program, load, load_cells
 from headcheck.reports import terminal
 from headcheck.results import Report
@@ -58,7 +59,9 @@ def check(*things: object, strict: bool = False) -> Results:
     for thing in things:
         name, home = _origin(thing, caller)
         wanted.setdefault(_file_of(home, shell), []).append(name)
-    with guarded(math.inf):  # whatever the kernel has set, check under torch's defaults and then put it back
+    keep_caches_away()
+    with diverted(), guarded(math.inf):
+        # Whatever the kernel has set, check under torch's defaults and then put it back.
         torch.set_default_dtype(torch.float32)
         torch.set_default_device(None)
         torch.set_grad_enabled(True)

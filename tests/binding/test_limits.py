@@ -1,5 +1,8 @@
 """Code that is too large or too slow is unchecked, and is not blamed."""
 
+import itertools
+import time
+
 import numpy as np
 import pytest
 import torch
@@ -7,6 +10,7 @@ from torch import nn
 
 from headcheck.binding.errors import TooLarge
 from headcheck.binding.sizing import MOST_NUMBERS, measured
+from headcheck.suite.strategies import EXAMPLES
 
 RETURN = "        return self.out("
 
@@ -61,6 +65,15 @@ def test_a_huge_table_is_named_with_its_line(made, name, check):
 def test_a_long_computation_is_not_called_an_endless_loop(check):
     report = check(keep=["Attention"], edits=[[RETURN, f"        for _ in range(10**12): pass\n{RETURN}"]], seconds=0.5)
     assert report.status == "unchecked" and "too slow" in reasons(report)
+
+
+def test_no_stored_case_is_dropped_when_the_wall_clock_jumps(check, monkeypatch):
+    def examples():
+        return [result.examples for result in check(keep=["Attention"]).checks]
+
+    quiet, hours = examples(), itertools.count(time.monotonic(), 3600)
+    monkeypatch.setattr(time, "monotonic", lambda: next(hours))
+    assert examples() == quiet and max(quiet) >= len(EXAMPLES)
 
 
 @pytest.mark.parametrize(

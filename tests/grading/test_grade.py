@@ -51,13 +51,13 @@ def started(monkeypatch):
 
 def test_a_bad_submission_costs_nobody_else_anything(grade, code, tmp_path):
     nothing = ["unwritten", "zeros", "syntax", "allocates", "exits", "segfaults", "asks"]
-    nothing += ["spawns"] if "NOT" not in sandbox.protection() else []
-    files = {f"{kind}.py": code(kind) for kind in [*nothing, "patches", "imports", "unscaled", "sound"]}
+    unjudged = ["patches", "imports"] + ["spawns"] * ("NOT" not in sandbox.protection())
+    files = {f"{kind}.py": code(kind) for kind in [*nothing, *unjudged, "unscaled", "sound"]}
     table, printed = grade(files, "--jobs=2", "--memory=500")
     assert printed.startswith("Protection: own process")
     assert len({row["total"] for row in table.values()}) == 1
     assert {kind: table[kind]["score"] for kind in nothing} == dict.fromkeys(nothing, "0")
-    assert [(table[kind]["status"], table[kind]["score"]) for kind in ("patches", "imports")] == [("review", "")] * 2
+    assert {(table[kind]["status"], table[kind]["score"]) for kind in unjudged} == {("review", "")}
     assert "torch.allclose" in table["patches"]["notes"]
     assert 50 < float(table["unscaled"]["score"]) < float(table["sound"]["score"]) == 100
     assert set(rows(tmp_path / "out", "checks.csv")["sound"].values()) == {"sound", "1"}

@@ -2,14 +2,16 @@ import dataclasses
 import multiprocessing
 import os
 import signal
+import socket
 import subprocess
 import sys
+import threading
 import time
 
 import pytest
 
 from headcheck.checking import Examination, Options
-from headcheck.running import Job, SetupError, supervise, supervise_many
+from headcheck.running import Job, SetupError, child, supervise, supervise_many
 
 QUICK = Options(examples=3, seed=0)
 SEGFAULT = "ctypes.string_at(0)"
@@ -82,6 +84,37 @@ def test_the_time_limit_ends_the_job(parts):
     assert report.status == "failed" and "after 3 seconds" in report.findings[0].message
 
 
+@needs_fork
+def test_slow_code_is_unchecked_and_not_blamed(parts):
+    report = supervise(parts("sum(range(10**14))"), QUICK, seconds=3, prepare=arm_after_binding)
+    assert (report.status, report.findings) == ("unchecked", [])
+    assert any("too slow" in check.reason and ".py:17" in check.reason for check in report.checks)
+
+
+@needs_fork
+def test_a_pause_longer_than_the_time_limit_changes_nothing(parts):
+    def pause(result):
+        if result.id == "file.loads":
+            [process] = multiprocessing.active_children()
+            os.kill(process.pid, signal.SIGSTOP)
+            threading.Timer(6, os.kill, (process.pid, signal.SIGCONT)).start()
+
+    assert supervise(parts(), QUICK, seconds=5, on_result=pause) == supervise(parts(), QUICK)
+
+
+def test_a_child_stays_until_its_last_words_are_read():
+    ours, theirs = socket.socketpair()
+    with ours, theirs:
+        theirs.sendall(b"done")
+        leaving = threading.Thread(target=child._hang_up, args=(theirs,))
+        leaving.start()
+        assert (ours.recv(9), ours.recv(9)) == (b"done", b"")
+        leaving.join(0.1)
+        assert leaving.is_alive()
+        ours.close()
+        leaving.join()
+
+
 @pytest.mark.parametrize("start", ["fork", "spawn"])
 def test_a_crash_while_binding_spares_the_other_jobs(parts, monkeypatch, start):
     monkeypatch.setenv("HEADCHECK_START", start)
@@ -108,7 +141,7 @@ def test_our_own_fault_is_not_blamed_on_the_learner(parts):
 @pytest.mark.parametrize("how", ["SIGINT", "SIGKILL"])
 def test_no_process_outlives_the_command(parts, tmp_path, how):
     psutil = pytest.importorskip("psutil")
-    path = parts("subprocess.run([sys.executable, '-c', 'import time; time.sleep(200)'])")
+    path = parts("ctypes.CDLL(None).system(f'{sys.executable} -c \"import time; time.sleep(200)\"'.encode())")
     command = psutil.Popen(
         [sys.executable, "-m", "headcheck", "check", str(path)],
         env={**os.environ, "ARMED": "1", "TMPDIR": str(tmp_path)},

@@ -46,7 +46,7 @@ def job(subject: Subject, work: Work, device: Cpu) -> Job:
     """As a user would make it: built in float32 with a context of just this length, and then cast."""
     shape = work.shape
     _refuse_impossible(subject, shape, device)
-    unit = _twin(subject, torch.float32, device.name).build(_case(subject, shape, shape.length))
+    unit = _twin(subject, torch.float32, device.name, shape.length).build(_case(subject, shape, shape.length))
     if work.model is not None:
         with torch.no_grad():
             for weight, source in zip(unit.instance.weights, work.model.instance.weights, strict=True):
@@ -84,9 +84,10 @@ def _case(subject: Subject, shape: Shape, length: int) -> Case:
     return Case(length=length, keys=length, heads=heads, head_size=shape.head_size, causal=shape.causal)
 
 
-def _twin(subject: Subject, dtype: torch.dtype, device: str) -> Subject:
+def _twin(subject: Subject, dtype: torch.dtype, device: str, length: int = 0) -> Subject:
     """The same subject with builds of its own, which are large, and are freed with it."""
-    recipe = replace(subject.recipe, dtype=dtype, device=device, _builds={})
+    most = subject.recipe.most + 8 * length**2  # room for stored masks: the referee sees to the memory
+    recipe = replace(subject.recipe, dtype=dtype, device=device, most=most, _builds={})
     root = subject.root and replace(subject.root, recipe=recipe, instances={}, units={})
     return replace(subject, recipe=recipe, root=root, instances={}, units={})
 

@@ -23,8 +23,8 @@ from headcheck.binding import Subject, discover
 from headcheck.binding.errors import RUN_FAILURES
 from headcheck.binding.recipe import exact_kernels
 from headcheck.checking import Examination, Options
-from headcheck.guard import guarded
-from headcheck.loading import load
+from headcheck.guard import current_diversion, guarded
+from headcheck.loading import Program, load
 from headcheck.reports import words
 from headcheck.running import mishaps
 
@@ -77,9 +77,15 @@ class Lineup:
     def __init__(self, settings: Settings, device: Cpu) -> None:
         self.settings, self.device = settings, device
         self.absences: list[Absence] = []
+        self._programs: list[Program] = []
         entrants = [contender for path in settings.paths for contender in self._entrants(path)]
         entrants += [contender for file, name in REFERENCES.items() for contender in _references(file, name)]
         self.trials = [trial for race in self._races(entrants) for trial in self._trials(race)]
+
+    def diverted(self) -> list[str]:
+        """What each implementation would have done to files."""
+        said = ((program.path, current_diversion().summary(program.owns)) for program in self._programs)
+        return [f"{path}: {summary}" for path, summary in said if summary]
 
     def _entrants(self, path: str) -> list[Contender]:
         """The components of one implementation that can be timed and pass their checks."""
@@ -87,7 +93,8 @@ class Lineup:
         label = Path(path).resolve().name
         label = words.clean(label if names.count(label) == 1 else Path(path).as_posix())
         try:
-            found = list(_screened(path, label))
+            self._programs.append(program := load(path))
+            found = list(_screened(program, label))
         except Exception as error:  # ours, not the learner's
             found = [Absence(label, path, "unchecked", mishaps.describe(error))]
         self.absences += [entry for entry in found if isinstance(entry, Absence)]
@@ -137,8 +144,8 @@ class Lineup:
             yield from (Trial(race, shape, c) for c in race.contenders if shape in own.get(c, shapes))
 
 
-def _screened(path: str, label: str) -> Iterator[Contender | Absence]:
-    examination = Examination(path, SCREENING)
+def _screened(program: Program, label: str) -> Iterator[Contender | Absence]:
+    path, examination = program.path, Examination(program, SCREENING)
     subjects = [subject for subject in examination.subjects if subject.kind in LEVELS]
     if not subjects:
         examination.run(examination.checks[0])

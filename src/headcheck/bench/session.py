@@ -145,6 +145,7 @@ class Session:
         self.pytest_benchmark_update_machine_info(info)
         left_out = [_sentence(absence) for absence in self.absences]
         self.output = table.text(races, left_out, info)
+        self.output += "".join(f"\n\n{words.clean(note)}" for note in self.lineup.diverted())
         data = config.hook.pytest_benchmark_generate_json(
             config=config,
             benchmarks=[fixture.stats for fixture in self._fixtures.values()],

@@ -10,10 +10,12 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
+from headcheck.reports import files
 from headcheck.running import SetupError
 from headcheck.running.request import path_objection
 
 LONGEST = 2**20
+_OUTPUTS = (".json", ".html", ".png")
 
 
 def _lengths(text: str) -> tuple[int, ...]:
@@ -86,6 +88,9 @@ class Settings:
         """Refuse wrong usage before anything runs, so that no results are lost to it."""
         if objections := [found for path in self.paths if (found := path_objection(Path(path)))]:
             raise SetupError("\n".join(objections))
+        earlier = (path for path in self.out.glob("benchmarks*") if path.suffix in _OUTPUTS)
+        if lost := [found for path in earlier if (found := files.loss(path, _OUTPUTS))]:
+            raise SetupError(lost[0])
         from headcheck.bench.devices import device_named
 
         device_named(self.device)

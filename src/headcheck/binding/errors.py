@@ -9,11 +9,12 @@ import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from ..guard import Timeout
+from ..guard import Timeout, current_diversion
 from ..loading import MissingImport, Program, Unavailable, missing_behind, unknown_behind
 from ..tracing import Spot
 
 DEBUG = bool(os.environ.get("HEADCHECK_DEBUG"))  # let headcheck's own errors through, with their tracebacks
+_REFUSED = "starting a program or changing a file. Move that step out of the model, into the script that trains it."
 
 
 class Unbound(Exception):
@@ -84,7 +85,7 @@ RUN_FAILURES = (Crash, Hollow, Unbound, Blocked, NotApplicable)
 def out_of_time(timeout: Timeout, seconds: float, program: Program) -> Crash | Unbound:
     """Only one long call, caught inside a loop that need never end, is the learner's fault."""
     crash = Crash(timeout, program.owns)
-    if timeout.spent > seconds / 3 and any(program.in_open_loop(*spot) for spot in crash.spots):
+    if timeout.spent > seconds / 3 and program.lines_in_open_loops() & {program.place(*spot) for spot in crash.spots}:
         return crash
     where = f", and was stopped at {program.place(*crash.spots[-1])}" if crash.spots else ""
     return Unbound(
@@ -95,7 +96,7 @@ def out_of_time(timeout: Timeout, seconds: float, program: Program) -> Crash | U
 
 @contextmanager
 def learner_code(owns: Callable[[str], bool]) -> Iterator[None]:
-    start = time.process_time()
+    start, refusals = time.process_time(), current_diversion().refusals
     try:
         yield
     except Timeout as timeout:
@@ -108,4 +109,6 @@ def learner_code(owns: Callable[[str], bool]) -> Iterator[None]:
     except (Exception, SystemExit) as error:
         if missing := missing_behind(error) or unknown_behind(error):
             raise Unbound(str(missing)) from error
+        if current_diversion().refusals > refusals:
+            raise Unbound(f"It stops ({Crash(error, owns)}) after headcheck kept it from {_REFUSED}") from error
         raise Crash(error, owns) from error

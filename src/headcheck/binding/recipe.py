@@ -14,6 +14,7 @@ import torch
 from torch import nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from ..guard import current_diversion
 from ..loading import Definition, Namespace
 from . import names
 from .case import Size
@@ -98,7 +99,7 @@ class Recipe:
         keys = [used.key for definition in (maker, *outline.helpers) for used in outline.closure(definition)]
         torch.default_generator.manual_seed(size.width)
         np.random.seed(size.width)
-        with self.running(dtype), _empty_is_nan():
+        with current_diversion().afresh(), self.running(dtype), _empty_is_nan():
             supplier = self.supplier = Supplier(outline, maker, size, self.hints, self.device)
             supplier.values |= values or {}
             supplier.flips = self.flips

@@ -13,7 +13,7 @@ from ..results import CheckResult, Component, Finding, Outcome, Report, source_k
 from ..suite import Invariant
 from ..suite.invariant import invariants_of
 from .attempts import Attempts
-from .findings import finding_of_problem, in_words
+from .findings import diverted_writes, finding_of_problem, in_words
 from .options import Options
 from .training import TrainingChecks
 from .verdicts import Verdicts, is_advice
@@ -153,6 +153,7 @@ class Examination:
         advice = [finding for finding in self._verdicts.advice.values() if finding is not None]
         names, faults = ["", *(subject.name for subject in self.discovery.subjects)], list(FAULTS)
         findings = [*self._shown.get(self.checks[0], []), *errors, *advice, *self._changed_settings()]
+        findings += diverted_writes(self.program)
 
         def rank(finding: Finding) -> tuple[int, int, int]:
             fault = faults.index(finding.fault) if finding.fault else len(faults)

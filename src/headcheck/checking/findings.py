@@ -7,6 +7,7 @@ from dataclasses import asdict
 from ..binding import Case, Subject
 from ..diagnosis import Cause
 from ..faults import FAULTS
+from ..guard import current_diversion
 from ..loading import Problem, Program
 from ..results import Finding, Severity
 from ..suite import Invariant, Mismatch
@@ -39,6 +40,14 @@ def finding_of_problem(problem: Problem, program: Program) -> Finding:
     code = program.line(problem.place) if problem.place else ""
     fault = "crash" if problem.kind in ("syntax", "raised") else None
     return Finding(fault, "error" if fault else "note", "", problem.place, problem.message, code, "file.loads")
+
+
+def diverted_writes(program: Program) -> list[Finding]:
+    """One note for all that the code did to files, at the first line that did."""
+    diversion = current_diversion()
+    spots = [spot for change in diversion.changes(program.owns) for spot in change.spots if program.owns(spot[0])]
+    places = [program.place(*spot) for spot in spots[:1]]
+    return [Finding(None, "note", "", place, diversion.summary(program.owns), program.line(place)) for place in places]
 
 
 def in_words(subject: Subject, case: Case) -> str:

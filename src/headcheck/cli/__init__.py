@@ -13,6 +13,8 @@ import os
 import sys
 from collections.abc import Sequence
 
+from headcheck.folders import keep_caches_away
+
 COMMANDS = {
     "check": "check implementations, and say what to fix first",
     "explain": "say what a fault is, why it matters and how to fix it",
@@ -39,6 +41,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             stream.reconfigure(errors="backslashreplace")
     try:
         args = _parser(words[0] if words else "").parse_args(words or ["--help"])
+        keep_caches_away()
         return args.run(args)
     except UsageError as error:
         print(f"headcheck {words[0]}: {error}", file=sys.stderr)

@@ -5,9 +5,10 @@ from __future__ import annotations
 import argparse
 import secrets
 
-from headcheck.cli import instructor, positive
+from headcheck.cli import UsageError, instructor, positive
 from headcheck.grading.files import write_atomically
 from headcheck.grading.suite_file import SuiteFile
+from headcheck.reports import files
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -20,6 +21,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 @instructor.explained
 def run(args: argparse.Namespace) -> int:
+    if lost := files.loss(args.out):
+        raise UsageError(lost)
     suite = SuiteFile.draw(args.count, secrets.randbits(63) if args.seed is None else args.seed)
     (write_atomically if args.replace else instructor.write_new)(args.out, suite.text())
     print(f"Wrote {len(suite.cases)} cases to {args.out}. To grade on them in private, add: --cases {args.out}")

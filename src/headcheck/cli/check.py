@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import os
 from collections import Counter
 from collections.abc import Callable
 from contextlib import closing
@@ -46,7 +45,6 @@ def run(args: argparse.Namespace) -> int:
     objections += [files.objection(target) for target in (args.json, args.html) if target]
     if any(objections):
         raise UsageError("\n".join(filter(None, objections)))
-    os.environ.setdefault("HYPOTHESIS_STORAGE_DIRECTORY", str(user_cache_path("headcheck") / "hypothesis"))
     checker = Checker(args)
     try:
         if args.watch:

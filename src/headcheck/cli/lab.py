@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 from headcheck.cli import UsageError, positive
 from headcheck.labs.showing import Progress, page, paragraph, save
+from headcheck.reports import files
 from headcheck.reports.words import clean
 from headcheck.running.request import path_objection
 
@@ -97,6 +98,8 @@ def _validate(args: argparse.Namespace) -> None:
         raise UsageError("--component names a part of your own code. Give its file too.")
     if args.plot is not None and args.plot.suffix.lower() not in PICTURES:
         raise UsageError(f"The plot's name must end in {', '.join(PICTURES)}, as in --plot plot.png.")
+    if args.plot is not None and (lost := files.loss(args.plot, PICTURES)):
+        raise UsageError(lost)
 
 
 def _present(experiment: ModuleType, result: Any, workshop: Workshop, plot: Path | None) -> None:

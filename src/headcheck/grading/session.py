@@ -22,7 +22,7 @@ from headcheck.running.process import forks
 if TYPE_CHECKING:
     from headcheck.checking import Options
 
-_TIMED_OUT = "was still running"  # how the loader, the watchdog and the supervisor all say it
+_TIMED_OUT = ("was still running", "too slow to check")  # how the loader, the watchdog and the supervisor all say it
 
 
 @dataclass(frozen=True)
@@ -110,4 +110,4 @@ def _warm_up() -> None:
 
 def _timed_out(report: Report) -> bool:
     said = [finding.message for finding in report.findings] + [check.reason for check in report.checks]
-    return any(_TIMED_OUT in text for text in said)
+    return any(sign in text for text in said for sign in _TIMED_OUT)

@@ -14,7 +14,7 @@ from ..binding.errors import DEBUG
 from ..binding.recipe import exact_kernels
 from ..binding.subject import ATTENTIONS
 from ..folders import REFERENCE
-from ..guard import guarded
+from ..guard import current_diversion, guarded
 from ..loading import Program, load
 from ..reports import words
 from ..results import Place
@@ -79,9 +79,9 @@ class Workshop:
 
     @property
     def notes(self) -> list[str]:
-        return [
-            f"{reason}, so the reference stands in where that is needed." for reason in dict.fromkeys(self._reasons)
-        ]
+        notes = [f"{why}, so the reference stands in where that is needed." for why in dict.fromkeys(self._reasons)]
+        programs = {subject.recipe.outline.program for subject in self.subjects}
+        return notes + [said for program in programs if (said := current_diversion().summary(program.owns))]
 
     @property
     def check_command(self) -> str:

@@ -14,11 +14,11 @@ from types import ModuleType
 from headcheck.guard import Timeout, guarded
 
 from . import imports
+from .devices import helpers
 from .gate import TOO_LARGE, UNKNOWN, Work, imports_barred
 from .lazy import Lazy, MissingImport
 from .plan import Plan
 from .problems import Problem
-from .rewriting import HELPERS
 from .scope import Scope, is_empty
 from .steps import AssignmentNode, DefinitionNode, ImportNode, Link, Module, Step, flatten, is_main_guard
 
@@ -69,7 +69,7 @@ class Run:
             return self.scopes[module].object
         scope = self.scopes[module] = Scope(module, self._plan)
         own = {"__import__": imports.importer(module, self._import), "__value__": scope.value, "__unknown__": _unknown}
-        scope.globals["__builtins__"] = {**vars(builtins), **own, **HELPERS, "exit": sys.exit, "quit": sys.exit}
+        scope.globals["__builtins__"] = {**vars(builtins), **own, **helpers(), "exit": sys.exit, "quit": sys.exit}
         scope.fallback(lambda name: self._import(module.children[name]))
         scope.unknown.update(("get_ipython", "display"))
         set_later = self._plan.set_by_functions[module]

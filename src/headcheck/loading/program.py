@@ -77,8 +77,9 @@ class Program:
     def owns(self, filename: str) -> bool:
         return filename in self._plan.files
 
-    def in_open_loop(self, filename: str, line: int) -> bool:
-        return any(first <= line <= last for first, last in open_loops(self.trees[filename]))
+    def lines_in_open_loops(self) -> set[Place]:
+        loops = ((name, *loop) for name, tree in self.trees.items() for loop in open_loops(tree))
+        return {self.place(name, line) for name, first, last in loops for line in range(first, last + 1)}
 
     def place(self, filename: str, line: int) -> Place:
         return self._plan.files[filename].place(line)

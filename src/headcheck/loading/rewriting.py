@@ -1,7 +1,7 @@
 """Compiles one step, with five changes. Line numbers stay as they were, and so do the trees that reports read.
 
-- Compilers, profilers' marks and run-time type checkers are taken off, so that the code can be traced.
-- A GPU that is named in the code becomes the device being checked.
+- Compilers and run-time type checkers are taken off, so that the code can be traced.
+- A GPU that is named in the code becomes the device being checked: see `devices.py`.
 - Annotations become strings, so that they need no package.
 - `type(x) == np.ndarray` becomes `isinstance`, since a traced array is of a subclass.
 - Each expression that runs while the module loads goes through the gate, as `__value__(index)`.
@@ -12,27 +12,15 @@ from __future__ import annotations
 import ast
 import pickle
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
 from types import CodeType
 
-import torch
-
+from .devices import Portable
 from .steps import AssignmentNode, DefinitionNode, Module, Step
 
 _WRAPPERS = re.compile(
     r"torch\.(compile|jit\.(script|script_method|script_if_tracing|ignore|unused|export)|(compiler|_dynamo)\.disable)"
     r"|numba\.n?jit|jaxtyping\.jaxtyped|beartype\.beartype|typeguard\.typechecked"
 )
-_GPU = re.compile(r"cuda(:\d)?|mps")
-
-
-@contextmanager
-def _unmarked(*_: object) -> Iterator[None]:
-    yield
-
-
-HELPERS = {"__device__": torch.get_default_device, "__unmarked__": _unmarked}  # builtins that the changed code calls
 
 
 def compile_step(step: Step, expressions: list[CodeType]) -> CodeType:
@@ -40,6 +28,7 @@ def compile_step(step: Step, expressions: list[CodeType]) -> CodeType:
     filename = str(step.module.source.path)
     original = step.node.test if isinstance(step.node, ast.If) else step.node
     node = _Plain(step.module).visit(pickle.loads(pickle.dumps(original)))  # many times quicker than deepcopy
+    node = ast.fix_missing_locations(Portable(step.module).visit(node))
     lifter = _Lifter(filename, expressions)
     if isinstance(node, ast.expr):
         return _compile(ast.Expression(lifter.lift(node)), filename)
@@ -95,35 +84,10 @@ class _Plain(ast.NodeTransformer):
             ast.fix_missing_locations(node)
         return self.generic_visit(node)
 
-    def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
-        if self._module.full_name(node) == "torch.cuda.nvtx.range":
-            return ast.copy_location(ast.Name("__unmarked__", ast.Load()), node)
-        return self.generic_visit(node)
-
     def visit_Call(self, node: ast.Call) -> ast.AST:
         if node.args and self._is_wrapper(node.func):
             return self.visit(node.args[0])  # type: ignore[no-any-return]
-        if self._depth:
-            _follow_device(node)
         return self.generic_visit(node)
-
-
-def _follow_device(call: ast.Call) -> None:
-    """Changes `.cuda()`, `.to("cuda")`, `torch.device("cuda")` and `device="cuda"`."""
-
-    def followed(node: ast.expr) -> ast.expr:
-        if isinstance(node, ast.Constant) and _GPU.fullmatch(str(node.value)):
-            return ast.Call(ast.Name("__device__", ast.Load()), [], [])
-        return node
-
-    if isinstance(call.func, ast.Attribute):
-        if call.func.attr == "cuda":
-            call.func.attr, call.args, call.keywords = "to", [ast.Constant("cuda")], []
-        if call.func.attr in ("to", "device"):
-            call.args = list(map(followed, call.args))
-    for keyword in call.keywords:
-        keyword.value = followed(keyword.value) if keyword.arg == "device" else keyword.value
-    ast.fix_missing_locations(call)
 
 
 def _as_text(node: ast.expr) -> ast.expr:

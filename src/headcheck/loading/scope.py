@@ -82,6 +82,8 @@ class Scope:
             if error.name not in raised_in.get("__unknown_names__", self.unknown):  # it may be another file's global
                 return False
             self.why = TOO_LARGE if error.name in self.oversized else f"depends on {error.name}"
+        elif isinstance(error, Unavailable):
+            self.why = "needs a GPU"
         elif isinstance(error, MemoryError):
             self.why = "needs too much memory"
         elif isinstance(error, Exception) and (self.why or _NEEDS_MORE.search(str(error)) or any(map(is_empty, reads))):

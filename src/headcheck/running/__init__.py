@@ -8,7 +8,8 @@
 
 Whatever the learner's code does, the result is a Report. After a hard crash or a hang in C the running check fails
 with a finding, the rest of that component and of those built on it are blocked, and the others go on in a fresh
-child. When `seconds` run out, the running check fails and those not reached are unchecked.
+child. Limits are in processor time. Past one, code fails if it is asleep or inside a loop that need never end. Other
+code is only slow, and is unchecked.
 
 On Linux the caller imports torch once and forks a child for each job. Elsewhere, or with HEADCHECK_START=spawn, each
 child is a new interpreter. A Job travels to the child by pickle on every platform, so `prepare` and `finish` are

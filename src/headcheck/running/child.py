@@ -4,7 +4,8 @@
 |---------|-----------------|-------------------------------------------------------------|
 | refused | message         | in place of "ready", when the child could not be set up     |
 | ready   | patience        | just before the learner's code is read                      |
-| files   | files, sources  | once it is loaded, so that a crash can be traced to a line  |
+| files   | files, sources, | once it is loaded, so that a crash can be traced to a line, |
+|         | loops           | and an endless loop told from slow code                     |
 | report  | report          | once it is bound, and after each check that has a finding   |
 | start   | component, id   | before each check                                           |
 | result  | check           | after each check                                            |
@@ -24,8 +25,8 @@ import pickle
 import signal
 import socket
 import sys
+import tempfile
 import threading
-import time
 from typing import TYPE_CHECKING, NoReturn, TextIO
 
 from headcheck.reports import serial
@@ -37,6 +38,7 @@ if TYPE_CHECKING:
     from headcheck.loading import Program
 
 _exit = os._exit
+CRASH_LOG = "crash.log"
 
 
 def import_engine() -> None:
@@ -55,15 +57,24 @@ def import_engine() -> None:
         gc.enable()
 
 
-def main(channel: socket.socket, crash_log: str, inherited: list[socket.socket]) -> NoReturn:
+def main(channel: socket.socket, scratch: str, inherited: list[socket.socket]) -> NoReturn:
     try:
         for other in inherited:
             other.close()
         _detach()
-        with open(crash_log, "w", encoding="ascii") as log:
+        tempfile.tempdir = scratch  # the parent removes it, however we end
+        with open(os.path.join(scratch, CRASH_LOG), "w", encoding="ascii") as log:
             _Session(channel, log).serve()
+        _hang_up(channel)
     finally:
         _exit(0)
+
+
+def _hang_up(channel: socket.socket) -> None:
+    """Wait for the parent to have read everything. On Windows, a process that exits takes its unread data with it."""
+    channel.shutdown(socket.SHUT_WR)
+    while channel.recv(4096):
+        pass
 
 
 def _detach() -> None:
@@ -103,7 +114,7 @@ def _starts(program: Program, filename: str) -> list[tuple[int, object]]:
 class _Session:
     def __init__(self, channel: socket.socket, log: TextIO) -> None:
         self.channel, self.log = channel, log
-        self.patience = self.deadline = float("inf")
+        self.patience = self.alarm = float("inf")
 
     def serve(self) -> None:
         try:
@@ -113,10 +124,13 @@ class _Session:
             return
         # Well after the watchdog, which stops all that runs in Python. Diagnosing one failure runs many checks.
         self.patience = (20 if options.thorough or options.training else 2) * options.seconds + 2
-        self.deadline = time.monotonic() + (float("inf") if job.seconds is None else job.seconds)
+        self.alarm = min(self.patience, job.seconds or self.patience)
         self._send("ready", patience=self.patience)
+        from headcheck.guard import diverted
+
         try:
-            self._examine(job, options)
+            with diverted():  # also between the checks, for the code's own threads and finalisers
+                self._examine(job, options)
         except Exception as error:
             self._send("fault", message=describe(error))
 
@@ -129,6 +143,8 @@ class _Session:
             job = pickle.load(orders)
         options = job.options() if callable(job.options) else job.options
         faulthandler.enable(self.log, all_threads=False)
+        if sys.platform != "win32":
+            faulthandler.register(signal.SIGUSR1, self.log, all_threads=False)  # how the parent asks where we are
         os._exit = self._exit_with_a_trace  # type: ignore[assignment]
         if job.prepare:
             job.prepare()
@@ -140,7 +156,9 @@ class _Session:
 
         self._wind_alarm()
         program = load(job.path)
-        self._send("files", files={name: _starts(program, name) for name in program.trees}, sources=program.sources)
+        files = {name: _starts(program, name) for name in program.trees}
+        loops = [dataclasses.asdict(place) for place in program.lines_in_open_loops()]
+        self._send("files", files=files, sources=program.sources, loops=loops)
         for place in job.fatal:
             program.condemn(place)
         self._wind_alarm()
@@ -156,12 +174,15 @@ class _Session:
         self._send_report("done", job, examination)
 
     def _wind_alarm(self) -> None:
-        """Have a thread that needs no GIL write down where we are, and exit, if the next step never ends."""
-        seconds = max(min(self.patience, self.deadline - time.monotonic()), 0.001)
-        faulthandler.dump_traceback_later(seconds, exit=True, file=self.log)
+        """Windows has no signal to ask where we are, so there it is written down when a step runs long."""
+        if sys.platform == "win32":
+            self.log.seek(0)
+            self.log.truncate()
+            faulthandler.dump_traceback_later(self.alarm * 0.9, file=self.log)
 
     def _exit_with_a_trace(self, status: int) -> NoReturn:
         faulthandler.dump_traceback(self.log, all_threads=False)
+        self.channel.close()  # and not by the system, which on Windows would drop what is unread
         _exit(status)
 
     def _send_report(self, event: str, job: Job, examination: Examination) -> None:

@@ -25,7 +25,7 @@ class Job:
 
     path: str | Path
     options: Options | Callable[[], Options]  # a callable is called in the child, so that the caller needs no torch
-    seconds: float | None = None  # for the whole job, not counting imports
+    seconds: float | None = None  # of processor time, for the whole job, not counting imports
     prepare: Callable[[], None] | None = None  # in each child: after our imports, before the learner's code is read
     finish: Callable[[Report], Report] | None = None  # in the child: on every report that it sends, partial ones too
     first: frozenset[Key] = frozenset()  # checks to run before the others

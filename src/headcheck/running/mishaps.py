@@ -6,6 +6,7 @@ import os
 import re
 import signal
 import traceback
+from collections.abc import Iterator
 from pathlib import Path
 
 from headcheck.results import CheckResult, Place, Report
@@ -50,16 +51,23 @@ def hang_message(seconds: float) -> str:
     return f"This code was still running after {seconds:g} seconds and was stopped. Look for a loop that never ends."
 
 
-def place_in(trace: str, files: Files, path: Path) -> Place | None:
-    """The innermost line of the learner's in a faulthandler dump."""
+def slow_message(seconds: float, place: Place | None) -> str:
+    return (
+        f"It is too slow to check: it was stopped{f' at {place}' if place else ''} after {seconds:g} seconds of "
+        "processor time. Take its sizes as arguments, so that headcheck can build it small."
+    )
+
+
+def places_in(trace: str, files: Files, path: Path) -> Iterator[Place]:
+    """The learner's lines in a faulthandler dump, innermost first."""
     if not files and path.suffix == ".py":  # it crashed while loading
         files = {name: [(1, Place(path.name, 1))] for name in (str(path), str(path.resolve()))}
     known = {_as_dumped(name): starts for name, starts in files.items()}
     for name, line in _FRAME.findall(trace):
         for start, place in reversed(known.get(name, [])):
             if start <= int(line):
-                return Place(place.file, int(line) - start + 1, place.cell)
-    return None
+                yield Place(place.file, int(line) - start + 1, place.cell)
+                break
 
 
 def _as_dumped(name: str) -> str:

@@ -6,13 +6,17 @@ import contextlib
 import multiprocessing
 import os
 import pickle
+import shutil
 import signal
 import socket
 import sys
 import tempfile
 import threading
+import time
 import weakref
 from pathlib import Path
+
+import psutil
 
 from headcheck.running import child
 from headcheck.running.job import Job
@@ -39,15 +43,15 @@ class Process:
         if forks():
             child.import_engine()
         os.environ.setdefault("PYTHONSAFEPATH", "1")  # a learner's random.py must not shadow Python's in a new child
-        descriptor, name = tempfile.mkstemp(prefix="headcheck-", suffix=".log")
-        os.close(descriptor)
-        self._crash_log = Path(name)
+        name = tempfile.mkdtemp(prefix="headcheck-")
+        self._crash_log = Path(name, child.CRASH_LOG)
         self.channel, theirs = socket.socketpair()
         _channels.add(self.channel)
         kind = multiprocessing.get_context("fork").Process if forks() else multiprocessing.get_context("spawn").Process
         self._process = kind(target=child.main, args=(theirs, name, list(_channels) if forks() else []), daemon=True)
         with theirs:
             self._process.start()
+        self._used = 0.0
 
     def give(self, job: Job) -> None:
         with contextlib.suppress(ConnectionError):  # a child that is already dead is noticed by reading
@@ -56,6 +60,30 @@ class Process:
     @property
     def alive(self) -> bool:
         return self._process.is_alive()
+
+    def processor_time(self) -> float:
+        with contextlib.suppress(psutil.Error):
+            self._used = sum(psutil.Process(self._process.pid).cpu_times()[:2])
+        return self._used
+
+    @property
+    def asleep(self) -> bool:
+        """Whether it waits of its own accord, and not for the processor or while paused. Only Linux tells."""
+        with contextlib.suppress(psutil.Error):
+            return sys.platform == "linux" and psutil.Process(self._process.pid).status() == psutil.STATUS_SLEEPING
+        return False
+
+    def ask_where(self) -> None:
+        """Have it write down the lines that it has reached, which it can do even inside a call into C."""
+        if sys.platform == "win32" or not self._process.pid:
+            return
+        with contextlib.suppress(OSError):
+            os.kill(self._process.pid, signal.SIGUSR1)
+            size = 0
+            for _ in range(200):
+                time.sleep(0.05)
+                if size == (size := self._crash_log.stat().st_size) != 0:
+                    break
 
     def read(self) -> list[bytes] | None:
         """The whole lines that have arrived, or None once the child has hung up. Call it when `channel` is ready."""
@@ -82,8 +110,7 @@ class Process:
         self._process.join()
         self.channel.close()
         trace = ""
-        with contextlib.suppress(OSError):
-            with self._crash_log.open(encoding="ascii", errors="replace") as log:
-                trace = log.read(2**16)
-            self._crash_log.unlink()
+        with contextlib.suppress(OSError), self._crash_log.open(encoding="ascii", errors="replace") as log:
+            trace = log.read(2**16)
+        shutil.rmtree(self._crash_log.parent, ignore_errors=True)
         return code, trace

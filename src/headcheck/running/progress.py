@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +27,7 @@ class Progress:
         self._kept: list[Finding] = []  # crashes, and what was found in the components that are now left out
         self._files: mishaps.Files = {}
         self._sources: dict[str, str] = {}
+        self._loops: set[Place] = set()  # the lines inside loops that need never end
 
     def take(self, event: dict[str, Any]) -> CheckResult | None:
         """Note an event, and give its result if that is news. Raises ValueError or KeyError if it is malformed."""
@@ -33,6 +35,7 @@ class Progress:
         if kind == "files":
             self._files = serial.convert(event["files"], mishaps.Files)
             self._sources = serial.convert(event["sources"], dict[str, str])
+            self._loops = set(serial.convert(event.get("loops", []), list[Place]))
         elif kind == "start":
             self.running = serial.convert([event["component"], event["id"]], Key)
         elif kind == "result":
@@ -57,11 +60,10 @@ class Progress:
     def crash(self, fault: str | None, message: str, trace: str) -> None:
         """Fail the running check, and block all that would only bring the next child down too."""
         component, check_id = self.running
-        place = mishaps.place_in(trace, self._files, Path(self.path))
+        place = next(self._places(trace), None)
         if self.running == LOADING and self._files and place:
             self.fatal += (place,)
-        self.left_out |= {component} | {whole.name for whole in self._latest.components if component in whole.parts}
-        self._kept += [f for f in self._latest.findings if f.component in self.left_out and f not in self._kept]
+        self._leave_out(component)
         finding = Finding(fault, "error", component, place, message, self._line(place), check_id)
         self._kept.append(finding)
         for check in self._latest.checks:
@@ -70,6 +72,25 @@ class Progress:
             elif _key(check) not in self._results and check.component in self.left_out:
                 self._settle(check, "blocked", f"{component or 'The file'} stopped the run.")
                 finding.explains.append(_key(check))
+
+    def is_looping(self, trace: str) -> bool:
+        return not self._loops.isdisjoint(self._places(trace))
+
+    def too_slow(self, seconds: float, trace: str) -> str:
+        """Leave the running component unchecked, with all that is built on it. Gives the reason."""
+        reason = mishaps.slow_message(seconds, next(self._places(trace), None))
+        self._leave_out(self.running[0])
+        for check in self._latest.checks:
+            if _key(check) not in self._results and check.component in self.left_out:
+                self._settle(check, "unchecked", reason)
+        return reason
+
+    def _places(self, trace: str) -> Iterator[Place]:
+        return mishaps.places_in(trace, self._files, Path(self.path))
+
+    def _leave_out(self, component: str) -> None:
+        self.left_out |= {component} | {whole.name for whole in self._latest.components if component in whole.parts}
+        self._kept += [f for f in self._latest.findings if f.component in self.left_out and f not in self._kept]
 
     def give_up(self, reason: str) -> None:
         """Say why the checks that have no result will get none."""

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from multiprocessing.connection import wait
@@ -16,12 +15,14 @@ from headcheck.running import mishaps
 from headcheck.running.job import Job, SetupError
 from headcheck.running.process import Process
 from headcheck.running.progress import LOADING, Progress
+from headcheck.stopwatch import Stopwatch
 
 if TYPE_CHECKING:
     from headcheck.checking import Options
 
 MOST_CRASHES = 4
-GRACE = 2.0  # seconds that a child is given to stop by itself, which is how we learn its line
+GRACE = 10.0  # seconds that a child which has hung up is given to exit, so that we learn its status
+LEAST_SLEEP = 2.0  # seconds on end, before a child is taken to wait for something that will not come
 TICK = 0.2
 
 Listener = Callable[[int, CheckResult], None]
@@ -101,10 +102,12 @@ class _Run:
         self.crashes = 0
 
     def begin(self, process: Process) -> None:
-        self.ready_at: float | None = None
-        self.heard_at = time.monotonic()
+        self.clock = Stopwatch(process.processor_time)
+        self.ready_at: float | None = None  # these three are read from that clock
+        self.now = self.heard_at = 0.0
+        self.awake_at = 0.0  # by its wall time
         self.patience = 600.0  # for importing torch from a cold disk
-        self.done = self.overdue = False
+        self.done = self.overdue = self.asleep = False
         self.progress.running = LOADING
         seconds = None if self.job.seconds is None else self.seconds_left
         process.give(
@@ -113,19 +116,21 @@ class _Run:
 
     def attend(self, process: Process, readable: bool) -> bool:
         """Take in what the child has sent. False when there is no more to wait for."""
+        self.now = self.clock.read()
+        if readable or not process.asleep:
+            self.awake_at = self.clock.watched
         if readable:
             lines = process.read()
             if lines is None or not all(self._take(line) for line in lines):
                 return False
         elif not process.alive:
             return bool(wait([process.channel], 0))  # its last words may have come since we looked
-        self.overdue = time.monotonic() - self.heard_at > self.patience + GRACE or self._spent() > (
-            self.seconds_left + GRACE
-        )
+        self.asleep = self.clock.watched - self.awake_at > min(self.patience, max(self.seconds_left, LEAST_SLEEP))
+        self.overdue = self.asleep or self.now - self.heard_at > self.patience or self._spent() > self.seconds_left
         return not self.overdue
 
     def _take(self, line: bytes) -> bool:
-        self.heard_at = time.monotonic()
+        self.heard_at = self.now
         try:
             event = serial.parse(line)
             if self.ready_at is None:  # none of the learner's code has run yet, so this event is ours
@@ -143,20 +148,27 @@ class _Run:
 
     def end(self, process: Process) -> bool:
         """Stop the child, and account for its death if it had not finished. False if another should carry on."""
+        if self.overdue:
+            process.ask_where()
         code, trace = process.stop(0 if self.done or self.overdue else GRACE)
         if self.done:
             return True
         if self.ready_at is None:
             raise SetupError(f'Python stopped while loading PyTorch (status {code}). Try: python -c "import torch"')
-        self.seconds_left -= self._spent()
+        self.seconds_left -= self._spent() + self.asleep * (self.clock.watched - self.awake_at)
         self.crashes += 1
         known = set(self.progress.fatal)
         out_of_time = self.seconds_left < TICK
-        if self.overdue or trace.startswith("Timeout"):
-            limit = self.job.seconds if out_of_time and self.job.seconds else self.patience
+        limit = self.job.seconds if out_of_time and self.job.seconds else self.patience
+        if not self.overdue:
+            self.progress.crash("crash", mishaps.crash_message(code), trace)
+        elif self.asleep or (self.now - self.heard_at > limit / 3 and self.progress.is_looping(trace)):
             self.progress.crash(None, mishaps.hang_message(limit), trace)
         else:
-            self.progress.crash("crash", mishaps.crash_message(code), trace)
+            reason = self.progress.too_slow(limit, trace)
+            if out_of_time or self.progress.running == LOADING or self.crashes == MOST_CRASHES:
+                self.progress.give_up(reason)
+                return True
         no_way_round = self.progress.running == LOADING and known == set(self.progress.fatal)
         if out_of_time or self.crashes == MOST_CRASHES or no_way_round:
             self.progress.give_up("The time ran out." if out_of_time else "The run was stopped by a crash.")
@@ -164,4 +176,4 @@ class _Run:
         return False
 
     def _spent(self) -> float:
-        return 0.0 if self.ready_at is None else time.monotonic() - self.ready_at
+        return 0.0 if self.ready_at is None else self.now - self.ready_at
