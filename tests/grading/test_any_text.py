@@ -15,7 +15,8 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from headcheck.cli import main
-from headcheck.grading import intake, session
+from headcheck.grading import session
+from headcheck.grading.intake import unpacking
 from headcheck.results import CheckResult, Component, Finding, Place, Report
 from headcheck.running.process import forks
 
@@ -90,7 +91,7 @@ def test_a_damaged_inner_zip(changes):
     inner = bytes(changes.get(at, byte) for at, byte in enumerate(archive({"m.py": "x = 1"})))
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "class.zip").write_bytes(archive({"ann.zip": inner, "bo.py": ""}))
-        submissions, _ = intake.unpack(Path(folder, "class.zip"), Path(folder, "out", "work"))
+        submissions, _ = unpacking.unpack(Path(folder, "class.zip"), Path(folder, "out", "work"))
     assert [each.student for each in submissions] == ["ann", "bo"] and not submissions[1].problem
 
 

@@ -13,8 +13,9 @@ import zipfile
 import pytest
 
 from headcheck.cli import main
-from headcheck.grading import bundles, gradescope, load_assignment
-from headcheck.grading.starter import starter
+from headcheck.grading import gradescope, load_assignment
+from headcheck.grading.export import bundles
+from headcheck.grading.export.starter import starter
 from headcheck.grading.suite_file import SuiteFile
 from headcheck.grading.vocabulary import KINDS
 

@@ -9,9 +9,10 @@ import pytest
 
 from headcheck import folders
 from headcheck.cli import main
-from headcheck.grading import load_assignment, sandbox, session
+from headcheck.grading import load_assignment, session
 from headcheck.grading.assignment import shipped_names
-from headcheck.grading.starter import starter
+from headcheck.grading.containment import sandbox
+from headcheck.grading.export.starter import starter
 from headcheck.running.process import forks
 
 pytestmark = pytest.mark.skipif(not forks(), reason="each child would import torch anew")

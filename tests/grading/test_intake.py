@@ -2,7 +2,8 @@ import json
 
 import pytest
 
-from headcheck.grading import GradingError, intake
+from headcheck.grading import GradingError
+from headcheck.grading.intake import unpacking
 
 METADATA = """\
 submission_11:
@@ -19,7 +20,7 @@ submission_11:
 @pytest.fixture
 def unpack(tmp_path, write, zipped):
     def unpack(files, **options):
-        submissions, notes = intake.unpack(write("class.zip", zipped(files)), tmp_path / "out" / "work", **options)
+        submissions, notes = unpacking.unpack(write("class.zip", zipped(files)), tmp_path / "out" / "work", **options)
         return {each.student: each for each in submissions}, notes
 
     return unpack
@@ -125,7 +126,7 @@ def test_resubmissions_in_zips_notebooks_and_no_known_order(unpack, zipped):
 def test_names_in_a_zip_made_on_macos(write, zipped, tmp_path):
     name = "Jose\u0301 李".encode()
     content = zipped({"x" * len(name) + ".py": "a"}).replace(b"x" * len(name), name)  # UTF-8, with no flag
-    [submission], _ = intake.unpack(write("class.zip", content), tmp_path / "out" / "work")
+    [submission], _ = unpacking.unpack(write("class.zip", content), tmp_path / "out" / "work")
     assert submission.student == "José 李"
 
 
@@ -142,7 +143,7 @@ def test_an_inner_zip_is_opened_and_its_folder_checked(unpack, zipped):
 
 
 def test_bad_content_costs_only_its_owner(unpack, zipped, tmp_path, monkeypatch):
-    monkeypatch.setattr(intake, "MOST_BYTES", 10_000)
+    monkeypatch.setattr(unpacking, "MOST_BYTES", 10_000)
     submissions, notes = unpack(
         {
             "../escape.py": "x",
@@ -170,11 +171,11 @@ def test_a_link_to_another_students_work_is_not_followed(write, tmp_path):
     except OSError:
         pytest.skip("this account cannot make links")
     write("class/out/results/old.py", "")
-    submissions, _ = intake.unpack(tmp_path / "class", tmp_path / "class" / "out" / "work")
+    submissions, _ = unpacking.unpack(tmp_path / "class", tmp_path / "class" / "out" / "work")
     assert [(each.student, "link" in each.problem) for each in submissions] == [("ann", False), ("bo", True)]
 
 
 @pytest.mark.parametrize(("content", "said"), [(b"no zip", "not a readable zip"), (None, "does not exist")])
 def test_an_unusable_download(write, tmp_path, content, said):
     with pytest.raises(GradingError, match=said):
-        intake.unpack(write("c.zip", content) if content else tmp_path / "c.zip", tmp_path / "out" / "work")
+        unpacking.unpack(write("c.zip", content) if content else tmp_path / "c.zip", tmp_path / "out" / "work")

@@ -1,6 +1,6 @@
 import pytest
 
-from headcheck.grading.marking import CUT_SHORT, needs_review
+from headcheck.grading.marking.marks import CUT_SHORT, needs_review
 from headcheck.grading.vocabulary import HAND_WRITTEN
 from headcheck.results import CheckResult, Component, Finding, Place, Report
 

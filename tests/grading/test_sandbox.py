@@ -8,13 +8,12 @@ import sys
 
 import pytest
 
-from headcheck.grading import sandbox
-from headcheck.grading.sandbox import protection
+from headcheck.grading.containment import sandbox
 
 PROBE = """
 import json, os, socket, subprocess, sys, threading
 from pathlib import Path
-from headcheck.grading.sandbox import Sandbox
+from headcheck.grading.containment.sandbox import Sandbox
 
 root, port = Path(sys.argv[1]), int(sys.argv[2])
 if sys.argv[3] == "inside":
@@ -46,7 +45,7 @@ print(json.dumps([worked, list(attempts)]))
 """
 
 
-@pytest.mark.skipif("NOT" in protection(), reason="this system lacks Landlock or seccomp")
+@pytest.mark.skipif("NOT" in sandbox.protection(), reason="this system lacks Landlock or seccomp")
 def test_the_sandbox_allows_only_what_a_check_needs(write, tmp_path):
     for name in ("mine/work/m.py", "mine/scratch/x", "other/m.py"):
         write(name, "")
@@ -65,7 +64,7 @@ EMPTYING = """
 import os, sys
 from contextlib import suppress
 from pathlib import Path
-from headcheck.grading import sandbox
+from headcheck.grading.containment import sandbox
 
 root = Path(sys.argv[1])
 if sys.argv[2] == "inside":
@@ -81,7 +80,7 @@ for attempt in (
 """
 
 
-@pytest.mark.skipif("seccomp" not in protection(), reason="this system lacks seccomp")
+@pytest.mark.skipif("seccomp" not in sandbox.protection(), reason="this system lacks seccomp")
 @pytest.mark.parametrize(("where", "sizes"), [("inside", [1, 1, 1, 0]), ("outside", [0, 0, 0, 0])])
 def test_a_file_cannot_be_emptied_in_the_ways_that_an_old_landlock_misses(write, tmp_path, where, sizes):
     files = [write(name, "x") for name in "abcd"]
@@ -92,4 +91,4 @@ def test_a_file_cannot_be_emptied_in_the_ways_that_an_old_landlock_misses(write,
 def test_with_an_old_landlock_and_no_seccomp_the_first_line_says_so(monkeypatch):
     monkeypatch.setattr(sandbox, "_landlock_version", lambda: 2)
     monkeypatch.setattr(sandbox, "_seccomp", lambda: None)
-    assert "emptying files" in protection().partition("NOT restricted")[2]
+    assert "emptying files" in sandbox.protection().partition("NOT restricted")[2]

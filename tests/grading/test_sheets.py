@@ -4,8 +4,8 @@ import io
 import pytest
 
 from headcheck.grading import GradingError, overrides
-from headcheck.grading.lms import ANONYMOUS, Owner
-from headcheck.grading.roster import Roster
+from headcheck.grading.export.roster import Roster
+from headcheck.grading.intake.lms import ANONYMOUS, Owner
 
 CANVAS = """\
 Student,ID,SIS User ID,SIS Login ID,Section,HW 2 (70),HW 3 (71)

@@ -85,7 +85,7 @@ class Checker:
         options = partial(_options, self.request, self.args.assignment)
         jobs = [Job(path, partial(options, path), first=(first or {}).get(path, frozenset())) for path in paths]
         if self.assignment and self.assignment.hand_written:
-            from headcheck.grading.proctor import watched
+            from headcheck.grading.containment.proctor import watched
 
             jobs = [watched(job, hand_written=True) for job in jobs]
         done: Counter[int] = Counter()

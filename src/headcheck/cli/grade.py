@@ -14,11 +14,13 @@ from filelock import FileLock, Timeout
 from tqdm import tqdm
 
 from headcheck.cli import UsageError, console, instructor, positive
-from headcheck.grading import intake, overrides, sandbox, store
+from headcheck.grading import overrides, store
+from headcheck.grading.containment import sandbox
+from headcheck.grading.export.gradebook import Gradebook, Row
+from headcheck.grading.export.roster import Roster
 from headcheck.grading.files import write_atomically
-from headcheck.grading.gradebook import Gradebook, Row
-from headcheck.grading.intake import Submission
-from headcheck.grading.roster import Roster
+from headcheck.grading.intake import unpacking
+from headcheck.grading.intake.unpacking import Submission
 from headcheck.grading.session import Session
 from headcheck.grading.store import Result
 from headcheck.reports import terminal, words
@@ -54,7 +56,7 @@ def run(args: argparse.Namespace) -> int:
     session = Session(assignment, args.timeout, args.memory, args.jobs, (source, out, Path.cwd()))
     _say(f"Protection: {sandbox.protection()}")
     with _workspace(out) as work:
-        submissions, notes = intake.unpack(source, work, args.attempt)
+        submissions, notes = unpacking.unpack(source, work, args.attempt)
         if roster:
             roster.expect(submission.owner for submission in submissions)
         students = {submission.student for submission in submissions}

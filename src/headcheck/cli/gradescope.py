@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 
 from headcheck.cli import instructor
-from headcheck.grading import bundles
+from headcheck.grading.export import bundles
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -6,7 +6,7 @@ import argparse
 from pathlib import Path
 
 from headcheck.cli import instructor
-from headcheck.grading.starter import FILE_NAME, starter
+from headcheck.grading.export.starter import FILE_NAME, starter
 from headcheck.reports import words
 
 

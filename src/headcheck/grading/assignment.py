@@ -12,9 +12,9 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from headcheck.grading import feedback, marking
 from headcheck.grading.errors import AssignmentError
 from headcheck.grading.files import FORMAT, read_text, require_known_format
+from headcheck.grading.marking import feedback, marks
 from headcheck.grading.suite_file import SHIPPED, STANDARD, SuiteFile
 from headcheck.grading.vocabulary import FEEDBACK, KINDS, PINS, spelled
 from headcheck.results import Report
@@ -86,7 +86,7 @@ class Assignment:
 
     def mark(self, report: Report) -> Report:
         """The report as a student may see it: one result for each of `check_ids`, cut to the feedback level."""
-        return self.cut(marking.mark(self, report))
+        return self.cut(marks.mark(self, report))
 
     def cut(self, report: Report) -> Report:
         """Any report, or part of one, cut to the feedback level."""
@@ -104,7 +104,7 @@ class Assignment:
 
     def score_line(self, marked: Report) -> str:
         count = f"{marked.passed} of {marked.total} checks"
-        if marking.needs_review(marked):
+        if marks.needs_review(marked):
             return f"No score yet on {self.title}: {count} passed, and some were not checked."
         return f"Score on {self.title}: {self.score(marked):g} of {self.points:g} points ({count})."
 

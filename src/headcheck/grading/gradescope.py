@@ -12,9 +12,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from headcheck.grading import intake
 from headcheck.grading.assignment import Assignment, load_assignment
 from headcheck.grading.files import write_atomically
+from headcheck.grading.intake import unpacking
 from headcheck.grading.session import Session
 from headcheck.reports import terminal, words
 from headcheck.results import CheckResult, Component, Place, Report
@@ -73,7 +73,7 @@ def run(root: Path) -> None:
     session = Session(assignment, SECONDS, MEGABYTES, hidden=(root,))
     try:
         with tempfile.TemporaryDirectory() as work, _within(DEADLINE):
-            submission = intake.unpack_one(root / "submission", Path(work).resolve())
+            submission = unpacking.unpack_one(root / "submission", Path(work).resolve())
             with closing(session.grade([submission], note)) as graded:
                 [result] = graded
     except _Deadline:

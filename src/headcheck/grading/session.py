@@ -9,10 +9,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from headcheck.grading import copying, marking, sandbox, store
+from headcheck.grading import store
 from headcheck.grading.assignment import Assignment
-from headcheck.grading.intake import Submission
-from headcheck.grading.proctor import COPIED, TAMPERED, watched
+from headcheck.grading.containment import copying, sandbox
+from headcheck.grading.containment.proctor import COPIED, TAMPERED, watched
+from headcheck.grading.intake.unpacking import Submission
+from headcheck.grading.marking import marks
 from headcheck.grading.store import Basis, Result
 from headcheck.results import CheckResult, Finding, Report
 from headcheck.running import Job, mishaps, supervise_many
@@ -77,9 +79,9 @@ class Session:
             if finding.check != COPIED  # for the instructor alone
         ]
         try:
-            marked = marking.mark(self.assignment, replace(report, path=submission.student, findings=findings))
+            marked = marks.mark(self.assignment, replace(report, path=submission.student, findings=findings))
         except Exception as error:  # the report comes from the student's process, and may make no sense
-            marked = marking.mark(self.assignment, mishaps.unexamined(submission.student, mishaps.describe(error)))
+            marked = marks.mark(self.assignment, mishaps.unexamined(submission.student, mishaps.describe(error)))
         review = [finding.message for finding in report.findings if finding.check == TAMPERED]
         review += dict.fromkeys(check.reason for check in marked.checks if check.outcome == "unchecked")
         flags += ["timed out twice"] if _timed_out(report) else []
@@ -102,7 +104,7 @@ class Session:
 def _warm_up() -> None:
     """Do once what every forked child would otherwise do for itself."""
     import_engine()
-    for name in ("nbformat", "headcheck.grading.ready_made", "headcheck.grading.tampering"):
+    for name in ("nbformat", "headcheck.grading.containment.ready_made", "headcheck.grading.containment.tampering"):
         importlib.import_module(name)
     copying.reference_runs()
     sandbox.protection()

@@ -30,7 +30,7 @@ class Implementation:
         import torch
 
         from headcheck.checking import Examination
-        from headcheck.grading.ready_made import ReadyMade
+        from headcheck.grading.containment.ready_made import ReadyMade
 
         torch.set_num_threads(1)  # as in `check`: on a busy machine, more make tiny tensors slow enough to time out
         self.path, self.label = path, settings.label(path)

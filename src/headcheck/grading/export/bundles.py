@@ -11,8 +11,8 @@ from importlib import metadata
 from pathlib import Path
 
 from headcheck import folders
-from headcheck.grading import starter
 from headcheck.grading.assignment import Assignment
+from headcheck.grading.export import starter
 
 _TEMPLATES = Path(__file__).parent / "templates"
 

@@ -16,7 +16,7 @@ from headcheck.results import Report
 
 if TYPE_CHECKING:
     from headcheck.grading.assignment import Assignment
-    from headcheck.grading.gradebook import Tally
+    from headcheck.grading.export.gradebook import Tally
 
 BINS = 10
 COMMONEST = 8

@@ -7,10 +7,11 @@ from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from headcheck.grading import pages, sheets, store
+from headcheck.grading import sheets, store
 from headcheck.grading.assignment import Assignment
+from headcheck.grading.export import pages
 from headcheck.grading.files import write_atomically
-from headcheck.grading.intake import Submission
+from headcheck.grading.intake.unpacking import Submission
 from headcheck.grading.overrides import Override
 from headcheck.grading.store import Result
 from headcheck.results import Report

@@ -9,8 +9,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
-from headcheck.grading.archives import MB, Entry, Refused
 from headcheck.grading.errors import GradingError
+from headcheck.grading.intake.archives import MB, Entry, Refused
 
 CODE = (".py", ".ipynb")
 ANONYMOUS = "anonymous canvas"  # a platform whose ids are in no export

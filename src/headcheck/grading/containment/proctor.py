@@ -7,14 +7,14 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from headcheck.grading import copying
-from headcheck.grading.sandbox import Sandbox
+from headcheck.grading.containment import copying
+from headcheck.grading.containment.sandbox import Sandbox
 from headcheck.results import Finding, Report
 from headcheck.running import Job
 
 if TYPE_CHECKING:
-    from headcheck.grading.ready_made import ReadyMade
-    from headcheck.grading.tampering import Seal
+    from headcheck.grading.containment.ready_made import ReadyMade
+    from headcheck.grading.containment.tampering import Seal
 
 TAMPERED = "rules.untouched"  # `Finding.check` where torch or the suite was patched
 COPIED = "rules.original"
@@ -29,8 +29,8 @@ class Proctor:
         self._seal: Seal | None = None
 
     def prepare(self) -> None:
-        from headcheck.grading.ready_made import ReadyMade
-        from headcheck.grading.tampering import Seal
+        from headcheck.grading.containment.ready_made import ReadyMade
+        from headcheck.grading.containment.tampering import Seal
 
         if self.sandbox:
             self.sandbox.enter()

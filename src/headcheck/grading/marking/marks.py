@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from headcheck.grading.choosing import Choice, Selection, choose
+from headcheck.grading.marking.choosing import Choice, Selection, choose
 from headcheck.grading.vocabulary import HAND_WRITTEN, KINDS, PINS, spelled
 from headcheck.results import CheckResult, Component, Finding, Ignored, Report
 

@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 from headcheck.grading import sheets
 from headcheck.grading.errors import GradingError
-from headcheck.grading.lms import ANONYMOUS, Owner
+from headcheck.grading.intake.lms import ANONYMOUS, Owner
 
 
 class Layout(NamedTuple):

@@ -14,11 +14,11 @@ from pathlib import Path
 
 from pathvalidate import sanitize_filename
 
-from headcheck.grading import archives, lms, resubmissions
-from headcheck.grading.archives import MB, Entry, Refused
 from headcheck.grading.errors import GradingError
-from headcheck.grading.lms import Claim, Owner
-from headcheck.grading.resubmissions import File, Files
+from headcheck.grading.intake import archives, lms, resubmissions
+from headcheck.grading.intake.archives import MB, Entry, Refused
+from headcheck.grading.intake.lms import Claim, Owner
+from headcheck.grading.intake.resubmissions import File, Files
 from headcheck.reports import words
 
 MOST_BYTES = 200 * MB  # for one student: code and inner zips, unpacked
