@@ -24,6 +24,7 @@ def reasons(report):
     [
         lambda: nn.Embedding(10**6, 10**6),  # any attempt to allocate these would raise another error
         lambda: torch.randn(10**6, 10**6),
+        lambda: nn.Embedding(50257, 512),
         lambda: np.random.randn(10**6, 10**6),
         lambda: np.random.default_rng(0).normal(0, 1, (10**6, 10**6)),
         lambda: nn.TransformerEncoder(nn.TransformerEncoderLayer(512, 8, batch_first=True), 32),

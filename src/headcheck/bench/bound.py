@@ -16,6 +16,7 @@ from headcheck.bench.work import Job, Skipped, Work, exact
 from headcheck.binding import Case, Inputs, Subject, Unit
 from headcheck.binding.calling import arguments
 from headcheck.binding.signature import LAYOUTS, WITH_HEADS
+from headcheck.binding.sizing import MOST_NUMBERS, WEIGHT
 from headcheck.binding.weights import walk
 from headcheck.oracle import split_heads
 
@@ -86,7 +87,7 @@ def _case(subject: Subject, shape: Shape, length: int) -> Case:
 
 def _twin(subject: Subject, dtype: torch.dtype, device: str, length: int = 0) -> Subject:
     """The same subject with builds of its own, which are large, and are freed with it."""
-    most = subject.recipe.most + 8 * length**2  # room for stored masks: the referee sees to the memory
+    most = WEIGHT * MOST_NUMBERS + 8 * length**2  # with room for stored masks: the referee sees to the memory
     recipe = replace(subject.recipe, dtype=dtype, device=device, most=most, _builds={})
     root = subject.root and replace(subject.root, recipe=recipe, instances={}, units={})
     return replace(subject, recipe=recipe, root=root, instances={}, units={})

@@ -10,12 +10,14 @@ from typing import Any, TypeVar
 
 import numpy as np
 import torch
+from torch import nn
 from torch.overrides import TorchFunctionMode
 
 from .errors import Crash, TooLarge
 
 T = TypeVar("T")
 MOST_NUMBERS = 60_000_000
+WEIGHT = 3  # a parameter counts as so many numbers, since the checks copy it, and take its gradient
 LIGHT = 2_000_000  # a build with more is heavy: it is measured before it is made, and is not made twice
 
 _FILLED = (torch.full, torch.ones, torch.rand, torch.randn, torch.zeros)
@@ -29,7 +31,7 @@ def measured(build: Callable[[], T], most: int) -> tuple[T, int]:
     """What `build` gives, and how many numbers it made. A heavy one is first sketched, in untouched memory."""
     sketch = _Scales(most, sketching=most <= MOST_NUMBERS)
     try:
-        with sketch, sketch.numpy():
+        with sketch, sketch.numpy(), sketch.parameters():
             made = build()
         if not sketch.skipped:
             return made, sketch.total
@@ -51,7 +53,7 @@ class _Scales(TorchFunctionMode):
         kwargs = kwargs or {}
         if func in _FACTORIES:
             self._add(math.prod(_shape(args, kwargs)))
-        elif func in _COPIES and args and not torch.nn.parameter.is_lazy(args[0]):
+        elif func in _COPIES and args and not nn.parameter.is_lazy(args[0]):
             self._add(args[0].numel())
         if self.sketching and self.total > LIGHT:
             target, name = (args[0] if args else kwargs.get("tensor")), getattr(func, "__name__", "")
@@ -66,10 +68,19 @@ class _Scales(TorchFunctionMode):
     def _add(self, numbers: int) -> None:
         self.total += numbers
         if self.total > self.most:
-            raise TooLarge(
-                f"It is too large to check: it has over {self.most:,} parameters and stored numbers, and headcheck "
-                "found no way to build it smaller. Take its width, heads, layers, vocabulary and context as arguments."
-            )
+            raise _too_large(f"{self.most:,} parameters and stored numbers")
+
+    @contextmanager
+    def parameters(self) -> Iterator[None]:
+        sizes: dict[int, int] = {}  # by id, so that a tied weight counts once
+
+        def count(module: nn.Module, name: str, parameter: nn.Parameter) -> None:
+            sizes[id(parameter)] = 0 if nn.parameter.is_lazy(parameter) else parameter.numel()
+            if WEIGHT * sum(sizes.values()) > self.most:
+                raise _too_large(f"{self.most // WEIGHT:,} parameters")
+
+        with nn.modules.module.register_module_parameter_registration_hook(count):
+            yield
 
     @contextmanager
     def numpy(self) -> Iterator[None]:
@@ -96,6 +107,13 @@ class _Scales(TorchFunctionMode):
             return function(*args, **kwargs)
 
         return counted
+
+
+def _too_large(amount: str) -> TooLarge:
+    return TooLarge(
+        f"It is too large to check: it has over {amount}, and headcheck found no way to build it smaller. "
+        "Take its width, heads, layers, vocabulary and context as arguments."
+    )
 
 
 def _shape(args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[int]:
