@@ -1,16 +1,10 @@
 """Clipping caps the length of a step, and leaves its direction alone."""
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from headcheck.suite import Case, assert_same, invariant
-from headcheck.suite.training import Clip
-
-SLACK = 30  # for float32, and for the small number that is added to the norm
-
-
-def joined(gradients: list[Tensor]) -> Tensor:
-    return torch.cat([gradient.flatten() for gradient in gradients]).double()
+from headcheck.suite.training import Clip, joined
 
 
 @invariant(of="clip", when=lambda clip: not clip.extras)
@@ -25,7 +19,7 @@ def test_matches_clip_grad_norm(clip: Clip, case: Case) -> None:
     for parameter, gradient in zip(parameters, gradients, strict=True):
         parameter.grad = gradient.clone()
     nn.utils.clip_grad_norm_(parameters, limit)
-    assert_same(joined(clip.clip(gradients, limit)), joined([p.grad for p in parameters]), "PyTorch's", SLACK)
+    assert_same(joined(clip.clip(gradients, limit)), joined([p.grad for p in parameters]), "PyTorch's")
 
 
 @invariant(of="clip", fault="clip-scales-up")
@@ -36,7 +30,7 @@ def test_small_gradients_are_left_alone(clip: Clip, case: Case) -> None:
     """
     gradients = clip.gradients(case)
     limit = 2 * float(joined(gradients).norm())
-    assert_same(joined(clip.clip(gradients, limit)), joined(gradients), "before clipping", SLACK)
+    assert_same(joined(clip.clip(gradients, limit)), joined(gradients), "before clipping")
 
 
 @invariant(of="clip", when=lambda clip: clip.is_given_a_generator, fault="clip-iterator-exhausted")

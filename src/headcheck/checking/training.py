@@ -162,7 +162,7 @@ class TrainingChecks:
 
 def _cause(part: Part, item: Invariant, failure: Failure) -> Slip:
     if isinstance(failure.error, Crash):
-        return Slip("crash", failure.error.spots[-1] if failure.error.spots else None)
+        return part.crashed(failure.error)
     try:
         return part.blame(item.short, failure.case, item.fault)
     except (Crash, Unbound, NotApplicable):  # a probe of ours, on code that is already known to be wrong

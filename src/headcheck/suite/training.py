@@ -6,15 +6,26 @@ import contextlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from ..binding import Case, Crash, NotApplicable
+from ..binding import Case, Crash, NotApplicable, Unbound
 from ..training import KINDS as TRAINING_KINDS
 from ..training import Part
+from ..training.backward import Backward
+from ..training.batchers import Batcher
 from ..training.clipping import Clip
-from .compare import Mismatch
+from ..training.losses import Loss, extreme
+from ..training.optimizers import Optimizer
+from ..training.part import TOLERANCE, OtherThing, close
+from ..training.samplers import Sample, Sampler
+from ..training.schedules import Schedule
+from ..training.updates import joined
+from .compare import Mismatch, tolerance
 from .invariant import Invariant
 from .strategies import EXAMPLES, any_case, hypothesis_settings
 
-__all__ = ["TRAINING_KINDS", "Clip", "Part"]
+__all__ = [
+    "TRAINING_KINDS", "Backward", "Batcher", "Clip", "Crash", "Loss", "Optimizer", "Part", "Sample", "Sampler",
+    "Schedule", "close", "extreme", "joined",
+]  # fmt: skip
 
 
 @dataclass
@@ -57,12 +68,13 @@ class Search:
     def _try(self, case: Case, counts: Callable[[Exception], bool] = lambda error: True) -> None:
         case = self.item.cases.lift(case)
         self.part.caller.reseed(case.seed)
+        tolerance.set(TOLERANCE)
         try:
             self.item.function(self.part, case)  # type: ignore[arg-type]
-        except NotApplicable as reason:
+        except (NotApplicable, Unbound, OtherThing) as reason:
             self.skipped = str(reason)
         except (Mismatch, Crash) as error:
-            if isinstance(error, Crash) and not (self.part.sure or isinstance(error.error, NameError)):
+            if isinstance(error, Crash) and not self.part.owns(error):
                 self.skipped = f"it does not take the input that headcheck thought of ({error})"
             elif counts(error):
                 self.failure = Failure(case, error)

@@ -17,6 +17,7 @@ from torch import Tensor
 from ..binding import names
 from ..binding.errors import Unbound, learner_code
 from ..binding.syntax import nodes, word
+from ..loading import Definition
 from .text import Text
 
 Values = Mapping[str, Any]  # by role
@@ -52,12 +53,17 @@ class Caller:
         self.roles = {**roles, **COMMON}
         self.numpy = "np" in text.words and not text.words & {"torch", "F"}  # which arrays to try first
         self.seed = 0
-        self._namespace = self.program.instantiate(lambda name, value, derived: value, [text.definition.key])
-        self.target: Any = self._namespace.get(text.definition.key)
-        if self.target is None:
-            raise Unbound("it could not be defined")
+        self._namespace = self.program.instantiate(
+            lambda name, value, derived: value, [d.key for d in (text.definition, text.beside) if d]
+        )
+        self.target = self.defined(text.definition)
         self._globals = self._read_globals()
         self._signatures: dict[Any, list[inspect.Parameter]] = {}
+
+    def defined(self, definition: Definition) -> Any:
+        if (found := self._namespace.get(definition.key)) is None:
+            raise Unbound(f"{definition.name} could not be defined")
+        return found
 
     def _read_globals(self) -> dict[str, Any]:
         """The data that it reads from globals, as the file left it."""
@@ -73,7 +79,7 @@ class Caller:
         return names.role_in(self.roles, name)
 
     def parameters(self, function: Any) -> list[inspect.Parameter]:
-        key = getattr(function, "__func__", function)
+        key = getattr(function, "__func__", function), inspect.ismethod(function)
         if key not in self._signatures:
             every = inspect.signature(function).parameters.values()
             self._signatures[key] = [p for p in every if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
@@ -87,7 +93,7 @@ class Caller:
         for field in self._fields(set(configs)):
             own = (Config(config, lambda name: None, {}).get(field) for config in configs.values())
             given[field] = next((value for value in own if value is not None), None)
-        return {name: value for name, value in given.items() if self.role(name) not in COMMON}
+        return {name: value for name, value in given.items() if self.role(name) not in COMMON and name != "self"}
 
     def _fields(self, configs: set[str]) -> Iterator[str]:
         for node in self.text.nodes if configs else ():

@@ -10,15 +10,21 @@ from dataclasses import dataclass, field
 from ..binding import Crash, NotApplicable, Unbound, names
 from ..binding.errors import DEBUG
 from ..binding.outline import Outline
-from ..binding.syntax import is_stub, methods, word, words
+from ..binding.syntax import methods, word, words
 from ..guard import Timeout, guarded
 from ..loading import Definition
 from ..results import NOT_CALLED, Ignored
+from .backward import Backward
+from .batchers import Batcher
 from .calling import Caller
 from .clipping import Clip
+from .losses import Loss
+from .optimizers import Optimizer
 from .part import OtherThing, Part
+from .samplers import Sampler
+from .schedules import Schedule
 
-TYPES: tuple[type[Part], ...] = (Clip,)
+TYPES: tuple[type[Part], ...] = (Backward, Loss, Optimizer, Schedule, Clip, Sampler, Batcher)
 KINDS = tuple(kind.kind for kind in TYPES)
 _MODELS = ".*(gpt.*|transformer.*|llama.*|bert.*|model|lm|net|network)"
 
@@ -58,7 +64,7 @@ def _bind(part: Part, found: Found, seconds: float) -> None:
     try:
         if work := part.text.work():
             raise Unbound(f"it uses `{work}`, and headcheck runs only code that computes")
-        if all(is_stub(function) for function in part.text.functions if function.name != "__init__"):
+        if part.text.is_stub:
             raise NotImplementedError
         with guarded(seconds):
             part.caller = Caller(part.text, part.roles)
@@ -66,7 +72,7 @@ def _bind(part: Part, found: Found, seconds: float) -> None:
     except OtherThing:
         return
     except Crash as crash:
-        if crash.spots and (part.sure or isinstance(crash.error, NameError)) and not crash.stub:
+        if part.owns(crash) and not crash.stub:
             found.crashes[part] = crash
         else:
             reason = "not written yet" if crash.stub else f"{NOT_CALLED}: its best guess ended in {crash}"

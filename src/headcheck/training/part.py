@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, TypeVar
 
+from torch import Tensor
+
 from ..binding import Case, Crash, Unbound
 from ..binding.outline import Outline
 from ..loading import Definition
@@ -14,6 +16,7 @@ from .calling import Caller
 from .text import Text
 
 Way = TypeVar("Way")
+TOLERANCE = 1e-3  # for float32, and for the small numbers that are added to norms, roots and probabilities
 
 
 class OtherThing(Exception):
@@ -36,12 +39,18 @@ class Part:
     caller: Caller
     settings: dict[str, Any]  # all that it takes from outside, with the file's own values
 
-    def __init__(self, outline: Outline, definition: Definition, entries: Iterable[str] = (), name: str = "") -> None:
+    def __init__(
+        self,
+        outline: Outline,
+        definition: Definition,
+        entries: Iterable[str] = (),
+        name: str = "",
+        beside: Definition | None = None,
+    ) -> None:
         self.definition, self.name = definition, name or definition.name
-        self.text = Text(outline, definition, entries)
+        self.text = Text(outline, definition, entries, beside)
         self.summary = ""
         self.most_cases: int | None = None  # set where a case takes many calls
-        self.sure = False  # the way to call it is no guess, so a crash is its own
 
     @classmethod
     def candidates(cls, outline: Outline, definition: Definition) -> list[Part]:
@@ -62,6 +71,13 @@ class Part:
     def blame(self, check: str, case: Case, fault: str | None) -> Slip:
         """Why a check fails on a case. `fault` is the one that this check confirms by itself, if any."""
         raise NotImplementedError
+
+    def owns(self, crash: Crash) -> bool:
+        """Whether a crash is its own, and cannot come from a wrong guess at how to call it."""
+        return isinstance(crash.error, NameError) and bool(crash.spots)
+
+    def crashed(self, crash: Crash) -> Slip:
+        return Slip("crash", crash.spots[-1] if crash.spots else None)
 
     def uses(self, other: Part) -> bool:
         """Whether it runs all of another part's code. One cause then gives one finding, in that part."""
@@ -94,6 +110,20 @@ def first_that_works(ways: Iterable[Way], attempt: Callable[[Way], object]) -> W
         except (Crash, Unbound, OtherThing) as error:
             errors.append(error)
     raise errors[0] if errors else OtherThing()
+
+
+def works(attempt: Callable[[Way], object], way: Way) -> bool:
+    try:
+        first_that_works([way], attempt)
+    except (Crash, Unbound, OtherThing):
+        return False
+    return True
+
+
+def close(yours: Tensor, expected: Tensor) -> bool:
+    if yours.shape != expected.shape or not expected.numel():
+        return False
+    return bool((yours - expected).abs().max() <= TOLERANCE * expected.abs().max().clamp(min=1))
 
 
 def count(number: int, thing: str) -> str:

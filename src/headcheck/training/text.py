@@ -9,7 +9,7 @@ from functools import cached_property
 
 from ..binding import names
 from ..binding.outline import Outline
-from ..binding.syntax import Function, methods, nodes, word, words
+from ..binding.syntax import Function, is_stub, methods, nodes, word, words
 from ..loading import Definition
 from ..tracing import Spot
 
@@ -44,6 +44,26 @@ class Line:
         return list(getattr(self.node, "targets", None) or filter(None, [getattr(self.node, "target", None)]))
 
     @property
+    def bound(self) -> list[str]:
+        """The local variables that it assigns or changes."""
+        stored = (node for target in self.targets for node in getattr(target, "elts", [target]))
+        held = (node.value if isinstance(node, ast.Subscript) else node for node in stored)
+        return [node.id for node in held if isinstance(node, ast.Name)]
+
+    @property
+    def spots(self) -> list[Spot]:
+        return [(self.spot[0], line) for line in range(self.spot[1], getattr(self.node, "end_lineno", 0) + 1)]
+
+    @property
+    def is_head(self) -> bool:
+        return isinstance(self.node, ast.expr | ast.Assert | ast.Raise)
+
+    @property
+    def adds_one(self) -> bool:
+        sums = (n for n in nodes(self.node) if isinstance(n, ast.BinOp | ast.AugAssign) and isinstance(n.op, ast.Add))
+        return any(getattr(n.right if isinstance(n, ast.BinOp) else n.value, "value", 0) == 1 for n in sums)
+
+    @property
     def computes(self) -> bool:
         """False where it only passes values on, or checks them."""
         calls = {word(node) for node in nodes(self.node) if isinstance(node, ast.Call)}
@@ -52,17 +72,19 @@ class Line:
 
 
 class Text:
-    """`entries` are the methods of a class that will be called. A function is its own entry."""
+    """`entries` are the methods of a class that will be called. A function is its own entry, with any `beside` it."""
 
-    def __init__(self, outline: Outline, definition: Definition, entries: Iterable[str] = ()) -> None:
-        self.outline, self.definition = outline, definition
+    def __init__(
+        self, outline: Outline, definition: Definition, entries: Iterable[str] = (), beside: Definition | None = None
+    ) -> None:
+        self.outline, self.definition, self.beside = outline, definition, beside
         self.functions: dict[Function, Definition] = {}  # all that it may run, the entries first
         self._reach(set(entries))
         self.words = frozenset(name for function in self.functions for name in words(function))
         self.nodes = [node for function in self.functions for part in function.body for node in nodes(part)]
 
     def _reach(self, said: set[str]) -> None:
-        used, known = [self.definition], -1
+        used, known = [self.definition, *filter(None, [self.beside])], -1
         while known < (known := len(self.functions) + len(used)):
             for definition in list(used):
                 own = methods(definition.node) if definition.is_class else {"": definition.node}
@@ -91,6 +113,30 @@ class Text:
 
     def has(self, *kinds: type) -> bool:
         return any(isinstance(node, kinds) for node in self.nodes)
+
+    @property
+    def is_stub(self) -> bool:
+        return all(is_stub(function) for function in self.functions if function.name != "__init__")
+
+    @cached_property
+    def numbers(self) -> set[float]:
+        """Those written in it, other than 0, 1, an epsilon or a stand-in for infinity. Each may be a new ingredient."""
+        working = [
+            node
+            for line in self.lines
+            if not isinstance(line.node, ast.Assert | ast.Raise)
+            for node in nodes(line.node)
+        ]
+        negated = {node.operand for node in working if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.USub)}
+        constants = [n for n in working if isinstance(n, ast.Constant) and type(n.value) in (int, float)]
+        found = {float(n.value) * (-1 if n in negated else 1) for n in constants}  # type: ignore[arg-type]
+        return {number for number in found if 1e-4 < abs(number) < 1e8 and number not in (1, -1, -2)}
+
+    def lines_of(self, function: str) -> list[Line]:
+        """Those of one of its own functions or methods."""
+        own = [f for f, home in self.functions.items() if f.name == function and home in (self.definition, self.beside)]
+        inside = set(nodes(own[0])) if own else set()
+        return [line for line in self.lines if line.node in inside]
 
     def work(self) -> str:
         """Something that it does besides computing, such as opening a file. Such code is never run."""
@@ -128,7 +174,7 @@ class Text:
     def returned(self, function: str = "") -> list[str]:
         """The names in the last `return` of a function, or of the first entry."""
         function = function or next(iter(self.functions)).name
-        ends = [line.node for line in self.lines if line.function == function and isinstance(line.node, ast.Return)]
+        ends = [line.node for line in self.lines_of(function) if isinstance(line.node, ast.Return)]
         value = getattr(ends[-1], "value", None) if ends else None
         return [_subject_of(item) for item in getattr(value, "elts", [value] if value else [])]
 
