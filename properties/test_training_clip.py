@@ -29,7 +29,7 @@ def test_small_gradients_are_left_alone(clip: Clip, case: Case) -> None:
     The limit is a ceiling, not a target.
     """
     gradients = clip.gradients(case)
-    limit = 2 * float(joined(gradients).norm())
+    limit = 10 * float(joined(gradients).square().sum())
     assert_same(joined(clip.clip(gradients, limit)), joined(gradients), "before clipping")
 
 

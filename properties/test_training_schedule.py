@@ -14,6 +14,19 @@ def has_a_tail(schedule: Schedule) -> bool:
     return schedule.ends and not schedule.restarts and schedule.may_outlast_its_end
 
 
+@invariant(of="schedule", when=lambda schedule: not schedule.extras)
+def test_warm_up_starts_low(schedule: Schedule, case: Case) -> None:
+    """The rate is lower at the start of warm-up than at its end.
+
+    Adam's first steps rest on a few noisy gradients.
+    """
+    plan = schedule.plan(case)
+    if plan.warmup < 8:
+        raise NotApplicable("it has no warm-up, or one too short to have a slope")
+    first, *later = schedule.rates(plan, [2, int(plan.warmup) - 2, int(plan.warmup) + 2]) * plan.peak
+    require(first < max(later), f"It is {first:.4g} at step 2, and {max(later):.4g} where warm-up ends.")
+
+
 @invariant(of="schedule", when=lambda schedule: not schedule.is_stepwise, fault="schedule-jumps")
 def test_warm_up_joins_the_decay(schedule: Schedule, case: Case) -> None:
     """Where warm-up ends, the rate changes no faster than just before or just after.
@@ -60,7 +73,7 @@ def test_never_falls_below_the_floor(schedule: Schedule, case: Case) -> None:
     require(lowest >= plan.floor - 1e-3 * plan.peak, f"It falls to {lowest:.4g}, and its floor is {plan.floor:.4g}.")
 
 
-@invariant(of="schedule", when=lambda schedule: schedule.shape, needs="warm_up_joins_the_decay")
+@invariant(of="schedule", when=lambda schedule: schedule.shape, needs=["warm_up_starts_low", "warm_up_joins_the_decay"])
 def test_warm_up_rises_to_the_peak(schedule: Schedule, case: Case) -> None:
     """During warm-up the rate never falls, and never passes the peak by more than a step."""
     plan = schedule.plan(case)

@@ -6,6 +6,13 @@ from typing import NamedTuple
 
 # Small parts first: a kind can hold only kinds that stand above it.
 KINDS = {
+    "backward": "backward pass",
+    "loss": "loss",
+    "optimizer": "optimiser",
+    "schedule": "learning-rate schedule",
+    "clip": "gradient clipping",
+    "sampler": "sampler",
+    "batcher": "batcher",
     "softmax": "softmax",
     "norm": "norm",
     "feed_forward": "feed-forward",

@@ -24,7 +24,7 @@ from .watching import after_each_line
 _BACKWARD = ("_backward", "_bwd", "_backprop")
 # These give another gradient than the forward pass has, on purpose.
 _SURROGATES = ".*(straight|revers|quant|surrogate|spik|binar|checkpoint|reduce|parallel|fake).*|ste.*|.*ste"
-_STEPS = ((1e-6, 1e-4), (1e-2, 2e-2))  # a step and its tolerance: for float64, and for code that drops to float32
+_STEPS = ((1e-6, 1e-4), (1e-2, 1e-2))  # a step and its tolerance: for float64, and for code that drops to float32
 
 
 @dataclass(frozen=True)
@@ -70,8 +70,10 @@ class Backward(Part):
     def bind(self) -> None:
         """Of the ways in which both passes run, one in which they agree, since shapes are a guess."""
         self.settings = {}
-        if self.text.says("round|floor|sign|heaviside") and self.style is FunctionPass:
+        if self.text.calls("round|floor|sign|heaviside") and self.style is FunctionPass:
             raise OtherThing
+        if self.text.says("b?float16|half|autocast"):
+            raise Unbound("it rounds too coarsely for a slope to be measured")
         errors: list[Exception] = []
         running: list[tuple[int, Way]] = []
         for way in (Way(*way) for way in product((3, 2, 1), (self.caller.numpy, not self.caller.numpy), (False, True))):
@@ -107,8 +109,10 @@ class Backward(Part):
         slopes = []
         for number, (name, gradient) in enumerate(gradients.items()):
             direction = normal(case.seed + number + 7, *gradient.shape)
-            measured, tolerance = _measure(partial(run.nudged, name, direction))
-            slopes.append(Slope(name, float((gradient * direction).sum()), measured, tolerance))
+            yours = float((gradient * direction).sum())
+            slopes.append(Slope(name, yours, *_measure(partial(run.nudged, name, direction), yours)))
+        if not any(slope.measured for slope in slopes):  # a staircase has no slope to be true to
+            raise OtherThing
         return _without_averaging(slopes, run)
 
     def in_words(self, case: Case) -> str:
@@ -162,14 +166,28 @@ class Backward(Part):
             return run.total()
 
 
-def _measure(total: Callable[[float], float]) -> tuple[float, float]:
-    """A slope and its tolerance. Two step sizes must agree, or there is a kink in the way, or noise."""
+def _measure(total: Callable[[float], float], claimed: float | None = None) -> tuple[float, float]:
+    """A slope and its tolerance. Float32 can swallow a fine step, so a coarse one may overrule it."""
+    found = []
     for step, tolerance in _STEPS:
-        wide, narrow = ((total(size) - total(-size)) / (2 * size) for size in (step, step / 3))
-        allowed = tolerance * max(abs(narrow), 1.0)
-        if abs(wide - narrow) <= allowed / 10 and (narrow or step == _STEPS[-1][0]):
-            return narrow, allowed
-    raise NotApplicable("its forward pass is too rough or too random to have a slope")
+        if measured := _slope_at(total, step, tolerance):
+            found.append(measured)
+            if claimed is None or abs(claimed - measured[0]) <= measured[1]:
+                return measured
+    if not found:
+        raise NotApplicable("its forward pass is too rough or too random to have a slope")
+    return found[0]
+
+
+def _slope_at(total: Callable[[float], float], step: float, tolerance: float) -> tuple[float, float] | None:
+    """None if two sizes of step disagree, or the slopes to the left and right do: that is noise, or a kink."""
+    middle = total(0.0)
+    sides = [((total(size) - middle) / size, (middle - total(-size)) / size) for size in (step, step / 3)]
+    wide, narrow = ((right + left) / 2 for right, left in sides)
+    wide_bend, narrow_bend = (right - left for right, left in sides)  # a smooth curve's shrinks with the step
+    allowed = tolerance * max(abs(narrow), 1.0)
+    is_smooth = abs(wide - narrow) <= allowed / 4 and abs(3 * narrow_bend - wide_bend) <= allowed
+    return (narrow, allowed) if is_smooth else None
 
 
 def _without_averaging(slopes: list[Slope], run: Pass) -> list[Slope]:

@@ -18,7 +18,8 @@ from ..loading import Definition
 from .calling import normal, to_array, to_tensor
 from .part import OtherThing, Part, Slip, count, first_that_works
 
-_NAMES = "(?!train|eval|.*(norm|loss|size|decode|encode|collate|pad|mask|matmul|batchify)).*batch.*|dataload(er|ing)"
+_NAMES = "(?!.*(norm|loss|size|code|collate|pad|mask|mul|ify))"
+_NAMES += "((get|make|sample|next|load|create|build|random|draw|iter|generate|fetch|data|mini|lm).*)?batch.*|dataload.*"
 _FEW, _MANY = 3, 60  # batches
 
 
@@ -36,7 +37,8 @@ class Batcher(Part):
         "data": "(train(ing)?|val(id)?|test|encoded|all|token)?(data|dataset|tokens|ids|array|arr|stream)"
         "|x|corpus|encoded",
         "batch": "batch(size)?|bs|bsz|b",
-        "context": "(max)?(blocksize|(context|ctx|seq|sequence|window)(len|length|size|window)?|length|len)|t|bptt|nctx",
+        "context": "(max)?(blocksize|(context|ctx|seq|sequence|window)(len|length|size|window)?|length|len)"
+        "|t|bptt|nctx",
         "split": "split|mode",
         "stride": "stride",
         "seed": "seed",
@@ -65,6 +67,9 @@ class Batcher(Part):
     def bind(self) -> None:
         target = self.caller.target
         self.settings = self.caller.settings(target, *([getattr(target, self._entry)] if self._entry else []))
+        first = [p.name for p in self.caller.parameters(target)[:1] if p.name in self.settings]
+        if first and not self.takes("data") and not self.caller.role(first[0]):
+            self.caller.roles["data"] += f"|{names.plain(first[0])}"
         if not (self.takes("data") and self.takes("context")):
             raise Unbound("it does not take a stream of tokens and a context length")
         arrays = ("numpy", "torch", "list") if "np" in self.text.words else ("torch", "numpy", "list")

@@ -94,7 +94,7 @@ def first_wrong_line(
         wanted = "|".join(f"(d|g|grad){names.plain(true.name)}|{names.plain(true.name)}grad" for true in inner)
         return is_last and line.sets(f"{wanted}|(d|grad)(x|inputs?)")
 
-    found = next(filter(is_known_wrong, suspects), suspects[-1] if suspects else None)
+    found = next(filter(is_known_wrong, suspects), next(reversed(suspects or lines), None))
     return found.spot if found else None
 
 

@@ -106,8 +106,10 @@ class Clip(Part):
             return Slip(fault, where(lambda line: line.says(self.roles["parameters"]), last=True))
         if fault is not None:
             return Slip(fault, scaling)
-        norm = where(lambda line: line.computes and (line.says(f"{_NORMS}|pow|square") or line.has(ast.Pow)))
         alone = all(self._clips_each_alone(each) for each in (case, PROBE))
+        norm = where(
+            lambda line: line.computes and (line.calls(f"{_NORMS}|pow|square") or line.has(ast.Pow)), last=alone
+        )
         return Slip("clip-per-tensor" if alone else None, norm or scaling)
 
     def _clips_each_alone(self, case: Case) -> bool:

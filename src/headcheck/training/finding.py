@@ -26,6 +26,7 @@ from .schedules import Schedule
 
 TYPES: tuple[type[Part], ...] = (Backward, Loss, Optimizer, Schedule, Clip, Sampler, Batcher)
 KINDS = tuple(kind.kind for kind in TYPES)
+_CHORES = "(plot|show|visuali|print|log(?!it|soft)|test|check|compare|bench|profile|demo|save).*"
 _MODELS = ".*(gpt.*|transformer.*|llama.*|bert.*|model|lm|net|network)"
 
 
@@ -44,7 +45,7 @@ def find(outline: Outline, seconds: float, taken: Collection[Definition] = (), o
         candidates = [
             part
             for definition in wanted
-            if not names.matches(names.CHORES, definition.name)
+            if not names.matches(_CHORES, definition.name)
             for part in kind.candidates(outline, definition)
             if part.name != definition.name or definition not in taken or part.kind == "backward"
         ]

@@ -27,7 +27,7 @@ _PLAIN = (
     "|seq|token|next|mean|average|language|model|modeling|label|smoothed|smoothing|shifted)*"
     "(crossentropy|xent|nll|ce|loss)(loss|fn|func|function|withlogits|fromlogits|np|numpy|torch|manual|stable)*"
 )
-_OTHER_OPERATIONS = "sigmoid|logsigmoid|softplus|abs|pow|square|kldiv.*|tanh|sqrt|norm|topk|bincount|weight|binary.*"
+_OTHER_OPERATIONS = "sigmoid|logsigmoid|softplus|abs|pow|square|kldiv.*|tanh|sqrt|norm|topk|bincount|binary.*"
 _GIVEN: dict[str, Callable[[Tensor], Tensor]] = {
     "logits": lambda logits: logits,
     "probabilities": lambda logits: logits.softmax(-1),
@@ -139,7 +139,11 @@ class Loss(Part):
             raise OtherThing
         first_that_works(sorted(ways, key=lambda way: (way.one_hot, way.axes != 2)), self._run_in)
         new = (
-            self.extras or self.text.says(_OTHER_OPERATIONS) or self.text.has(ast.Pow) or self.text.numbers - {IGNORED}
+            self.extras
+            or self.text.calls(_OTHER_OPERATIONS)
+            or self.text.says("weights?")
+            or self.text.has(ast.Pow)
+            or self.text.numbers - {IGNORED}
         )
         if new or not names.matches(_PLAIN, self.definition.name) or (self.way.one_hot and not named_input):
             raise Unbound("it is no form of cross-entropy that headcheck knows")

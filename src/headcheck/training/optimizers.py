@@ -34,7 +34,7 @@ _NAMES = "(?!.*(sched|config|warmup|noam)).*(adam|sgd|rmsprop|ada(grad|delta|fac
 _ENTRIES = ("step", "update", "apply_gradients")
 # Operations that none of the formulas has.
 _OTHER_OPERATIONS = "sign|cl(amp|ip).*|.*norm|max(imum)?|min(imum)?|a?(rc)?tan2?h?|where|mean|rand.*|cos|exp|abs|sum"
-_OTHER_OPERATIONS += "|b?float16|half|warmup.*|.*schedule.*"
+_OTHER_WORDS = "b?float16|half|warmup.*|.*schedule.*"
 _CARRIED = ("first", "second", "state")
 
 
@@ -50,7 +50,7 @@ class Optimizer(Part):
         "parameters": "(model)?(params?|parameters?|weights?)(list|dict)?|ps?|w|theta|x",
         "gradients": "(grads?|gradients?)(list|dict)?|gs?|d(w|x|theta)",
         "model": "model|net|module",
-        "rate": "lr|learningrate|alpha|eta|stepsize|rate",
+        "rate": "lr|learningrate|eta|stepsize|rate",
         "betas": "betas",
         "beta1": "b(eta)?1|beta|momentum|mu",
         "beta2": "b(eta)?2|rho|decayrate",
@@ -83,6 +83,9 @@ class Optimizer(Part):
         self.settings = self.caller.settings(*([target, getattr(target, self._entry)] if is_class else [target]))
         if not (self.takes("parameters") or self.takes("model")):
             raise OtherThing
+        if "alpha" in self.settings:  # the rate in Adam's paper, and a beta in PyTorch's RMSprop
+            role = "rate" if not self.takes("rate") else "beta2" if "rms" in self.definition.name.lower() else ""
+            self.caller.roles |= {role: f"{self.roles[role]}|alpha"} if role else {}
         if not self.takes("rate"):
             raise Unbound("it takes no learning rate")
         if self.takes("first") + self.takes("second") and self.takes("beta1") + self.takes("betas") == 0:
@@ -110,7 +113,8 @@ class Optimizer(Part):
         text, course = self.text, self.course(PROBE)
         switched = any(names.matches(".*(bias|correct).*", name) for name in self.settings)
         scheduled = self.family == "SGD" and (text.says("r?sqrt|pow") or text.has(ast.Pow, ast.Div))
-        if not (self.extras or switched or scheduled or text.says(_OTHER_OPERATIONS) or text.numbers - {0.5, 2}):
+        new = text.calls(_OTHER_OPERATIONS) or text.says(_OTHER_WORDS) or text.numbers - {0.5, 2}
+        if not (new or self.extras or switched or scheduled):
             return True
         yours = self.steps(course)
         slipped = self.family.startswith("Adam") and not switched and updates.is_plain_slip(course, yours)

@@ -240,10 +240,13 @@ class _Model(nn.Module):
 
     def __init__(self, logits: Tensor, way: _Way, part: Sampler) -> None:
         super().__init__()
-        self.logits, self.way, self.weight = logits, way, nn.Parameter(torch.zeros(1))
         sizes = {"context": 16, "vocabulary": len(logits), "device": "cpu", "end": 0}
-        self.config = self.cfg = self.args = self.params = Config(None, part.caller.role, sizes)
+        others = {"layers": 1, "heads": 1, "kv_heads": 1, "width": 2, "head_size": 2}
+        self.config = self.cfg = self.args = self.params = Config(
+            None, lambda name: part.caller.role(name) or names.setting_role(name), sizes | others
+        )
         self._class = part.caller.target if part.definition.is_class else None
+        self.logits, self.way, self.weight = logits, way, nn.Parameter(torch.zeros(1))
 
     def __getattr__(self, name: str) -> Any:
         if name in self._parameters or name.startswith("__"):
@@ -254,7 +257,8 @@ class _Model(nn.Module):
             raise AttributeError(f"headcheck's stand-in for the model has no `{name}`")
         return value
 
-    def forward(self, tokens: Any, *more: Any, **named: Any) -> Any:
+    def forward(self, *given: Any, **named: Any) -> Any:
+        tokens = (*given, *named.values())[0]
         logits = to_array(self.logits.float().expand(*tokens.shape, -1), self.way.numpy)
         return (logits, None) if self.way.with_loss else logits
 
@@ -265,7 +269,7 @@ class _Tokenizer:
     eos_token_id = eot_token = 0
 
     def encode(self, text: str, *more: Any, **named: Any) -> list[int]:
-        return [int(piece) for piece in text.split() if piece.isdigit()] or [0]
+        return [int(piece) for piece in str(text).split() if piece.isdigit()] or [0]
 
     def decode(self, ids: Any, *more: Any, **named: Any) -> str:
         return "".join(f" {int(token)} " for token in ids)

@@ -48,6 +48,7 @@ class Schedule(Part):
     roles = {  # noqa: RUF012
         "step": "(cur|curr|current|global|train)?(step|it|iter|iteration|epoch|t)(num|idx|index|number|count)?|i|s",
         "warmup": f"(n|num)?warm(up)?{_STEPS}?|tw|twarm(up)?",
+        "share": "warm(up)?(ratio|frac|fraction|pct|proportion|share)",
         "end": f"(n|num)?(max|total|train|training|lrdecay|decay|cosine|cycle|anneal|annealing)+{_STEPS}"
         f"|(n|num){_STEPS}|total|t(c|max|total)|steps|epochs",
         "floor": f"(min|minimum|final|end){_RATE}|({_RATE}|a)(min|final|end)",
@@ -86,7 +87,11 @@ class Schedule(Part):
             else "linear"
         )
         plain = not (self.extras or self.text.numbers - {0.5, 2} or self.text.has(ast.Pow, ast.Mod, ast.FloorDiv))
-        known = self.takes("end") and (self.takes("peak") or not self.takes("floor")) and not self.takes("gain")
+        shape = "cosine" if shape == "linear" and "cos" in self.definition.name.lower() else shape
+        decays = shape == "cosine" or any(line.computes and line.says(self.roles["end"]) for line in self.text.lines)
+        known = (
+            decays and self.takes("end") and (self.takes("peak") or not self.takes("floor")) and not self.takes("gain")
+        )
         self.shape = shape if plain and known and shape != "other" and not self.restarts else ""
         self.summary = ", ".join(
             filter(None, ["warm-up" * bool(self.plan(PROBE).warmup), self.shape and f"{shape} decay"])
@@ -112,7 +117,8 @@ class Schedule(Part):
         warmup = own("warmup") if own("warmup") is not None else end // 5 if end else 40 + 10 * case.length
         floor = own("floor") if own("floor") is not None else peak * (0.1, 0.2, 0.3)[case.keys % 3]
         end = end or max(warmup, 50) * (2 + case.batch)
-        warms = self.takes("warmup") or "warmup" in self._written
+        warmup = warmup if own("share") is None else round(own("share") * end)
+        warms = self.takes("warmup") or self.takes("share") or "warmup" in self._written
         return Plan(peak, floor * self.takes("floor"), warmup * warms, end)
 
     @property
@@ -161,7 +167,7 @@ class Schedule(Part):
         values = asdict(plan) | {"start": (self._as_it_is and self.own("start")) or start}
         values |= {"width": self.own("width") or 512, "gain": self.own("gain") or 1.0}
         optimizer = torch.optim.SGD([torch.zeros(1)], lr=plan.peak) if self.takes("optimizer") else None
-        values["optimizer"] = optimizer
+        values |= {"optimizer": optimizer, "share": plan.warmup / plan.end}
         made = self.caller.target
         if self.definition.is_class or not self.takes("step"):
             made = self.caller.call(made, values)
@@ -217,8 +223,14 @@ class Schedule(Part):
         def divides_by(role: str) -> Any:
             return lambda line: line.computes and line.has(ast.Div) and line.says(roles[role])
 
-        progress, cosine = where(divides_by("end")), where(lambda line: line.says("cos"))
-        rising = where(lambda line: divides_by("warmup")(line) and not line.says(roles["end"]))
+        cosine = where(lambda line: line.says("cos"))
+        progress = where(
+            divides_by("end"), lambda line: line.has(ast.Div) and line.has(ast.Sub) and not line.says("cos"), last=True
+        )
+        rising = where(
+            lambda line: divides_by("warmup")(line) and not line.says(roles["end"]),
+            lambda line: line.conditional and line.computes,
+        )
         if fault == "schedule-rebounds":
             return Slip(fault, progress or cosine)
         if fault != "schedule-jumps":

@@ -33,6 +33,9 @@ class Line:
     def says(self, pattern: str) -> bool:
         return any(names.matches(pattern, name) for name in words(self.node))
 
+    def calls(self, pattern: str) -> bool:
+        return any(isinstance(node, ast.Call) and names.matches(pattern, word(node)) for node in nodes(self.node))
+
     def has(self, *kinds: type) -> bool:
         return any(isinstance(node, kinds) for node in nodes(self.node))
 
@@ -110,6 +113,9 @@ class Text:
 
     def says(self, pattern: str) -> bool:
         return any(names.matches(pattern, name) for name in self.words)
+
+    def calls(self, pattern: str) -> bool:
+        return any(isinstance(node, ast.Call) and names.matches(pattern, word(node)) for node in self.nodes)
 
     def has(self, *kinds: type) -> bool:
         return any(isinstance(node, kinds) for node in self.nodes)

@@ -19,7 +19,11 @@ FAULTS = {
     "both moments": _LOST, "first moment": _LOST, "second moment": _LOST, "step count": _LOST,
     "correction": _CORRECTION, "no correction": _CORRECTION, "counted for each tensor": _CORRECTION,
 }  # fmt: skip
-_BETA1, _BETA2, _STEP = "b(eta)?1|beta|momentum|mu", "b(eta)?2|rho", "t|(time|n|num)?steps?(count|num)?|it(er.*)?|count"
+_BETA1, _BETA2, _STEP = (
+    "b(eta)?1|beta|momentum|mu",
+    "b(eta)?2|rho",
+    "t|(time|n|num)?steps?(count|num)?|it(er.*)?|count|n",
+)
 
 
 @dataclass(frozen=True)
@@ -148,14 +152,21 @@ def line_of(slip: str, text: Text) -> Spot | None:
     if slip == "correction":
         return text.where(corrects) or update
     if slip in ("step count", "counted for each tensor"):
-        return text.where(counts, lambda line: line.says(_STEP) and line.function != "__init__") or update
+        return text.where(counts, lambda line: line.sets(_STEP) and line.function != "__init__", last=True) or update
     if slip in FAULTS:
-        return text.where(_resets_state) or text.where(averages, last=True) or update
+        moment = text.where(averages, last=True)
+        stores = text.where(lambda line: moment and line.spot > moment and _only_stores(line))
+        return text.where(_resets_state) or stores or moment or update
     return update
 
 
 def _raises(line: Line) -> bool:
     return line.has(ast.Pow) or line.says("pow(er)?")
+
+
+def _only_stores(line: Line) -> bool:
+    stored = (node for target in line.targets for node in getattr(target, "elts", [target]))
+    return any(isinstance(node, ast.Subscript) for node in stored) and (line.adds_one or not line.computes)
 
 
 def _resets_state(line: Line) -> bool:

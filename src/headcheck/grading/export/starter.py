@@ -17,12 +17,60 @@ class Stub(NamedTuple):
     sizes: str | None  # the constructor's arguments; None for a function
     inputs: str
     shapes: str
+    methods: tuple[str, ...] = ()  # for a class that is no module: the signatures of its methods
 
 
 _SAME = "(batch, tokens, width) -> (batch, tokens, width)"
 _MODEL = "vocab_size, context_length, width, num_heads, num_layers"
 _LOGITS = "(batch, tokens) -> (batch, tokens, vocab_size)"
 _STUBS = {
+    "backward": Stub(
+        "Dense",
+        "An affine map in NumPy, with weights `W` and `b`, and their gradients `dW` and `db`",
+        "width",
+        "",
+        "(rows, width) -> (rows, width)",
+        ("forward(self, x)", "backward(self, d_out)"),
+    ),
+    "loss": Stub(
+        "cross_entropy", "The mean loss of a token", None, "logits, targets", "(..., vocab_size), (...) -> one number"
+    ),
+    "optimizer": Stub(
+        "AdamW",
+        "Adam, with weight decay apart from the gradient",
+        "params, lr=1e-3, betas=(0.9, 0.999), eps=1e-8, weight_decay=0.01",
+        "",
+        "Change each parameter in place, from its .grad",
+        ("step(self)",),
+    ),
+    "schedule": Stub(
+        "cosine_schedule",
+        "The learning rate: a linear warm-up, half a cosine, and then the floor",
+        None,
+        "step, max_lr, min_lr, warmup_steps, total_steps",
+        "-> one number",
+    ),
+    "clip": Stub(
+        "clip_gradients",
+        "Cap the norm of all gradients together",
+        None,
+        "parameters, max_norm",
+        "Change each .grad in place",
+    ),
+    "sampler": Stub(
+        "sample",
+        "Draw the next token",
+        None,
+        "logits, temperature=1.0, top_k=None, top_p=None",
+        "(batch, vocab_size) -> (batch, 1)",
+    ),
+    "batcher": Stub(
+        "get_batch",
+        "Random windows of the data, and the token after each of their tokens",
+        None,
+        "data, batch_size, context_length",
+        "(tokens) -> (batch_size, context_length) twice",
+    ),
     "softmax": Stub(
         "softmax", "Turn each row into weights that sum to 1", None, "scores", "(..., keys) -> (..., keys)"
     ),
@@ -109,6 +157,13 @@ def _source(stub: Stub) -> str:
                 # {stub.shapes}
                 raise NotImplementedError
             ''')
+    if stub.methods:
+        bodies = (
+            f"\n    def {method}:\n        # {stub.shapes}\n        raise NotImplementedError\n"
+            for method in stub.methods
+        )
+        head = f'class {stub.name}:\n    """{stub.task}."""\n\n    def __init__(self, {stub.sizes}):\n        pass\n'
+        return head + "".join(bodies)
     return textwrap.dedent(f'''\
         class {stub.name}(nn.Module):
             """{stub.task}."""

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from headcheck.grading.marking.choosing import Choice, Selection, choose
 from headcheck.grading.vocabulary import HAND_WRITTEN, KINDS, PINS, spelled
-from headcheck.results import CheckResult, Component, Finding, Ignored, Report
+from headcheck.results import NOT_CALLED, CheckResult, Component, Finding, Ignored, Outcome, Report
 
 if TYPE_CHECKING:
     from headcheck.grading.assignment import Assignment
@@ -114,6 +114,10 @@ class _Marker:
     def _missing(self, check_id: str) -> CheckResult:
         """Zero, unless the work may be there and headcheck could not tell."""
         report = self.report
+        if listed := [entry for entry in report.ignored if entry.reason.startswith(f"{check_id.partition('.')[0]}, ")]:
+            told = max(listed, key=lambda entry: NOT_CALLED in entry.reason)  # the others are not written yet
+            outcome: Outcome = "unchecked" if NOT_CALLED in told.reason else "blocked"
+            return CheckResult(check_id, "", outcome, reason=f"{told.name}: {told.reason}")
         loads = self.results.get(("", "file.loads"))
         if loads and loads.outcome == "unchecked":
             return CheckResult(check_id, "", "unchecked", reason=loads.reason)
