@@ -69,5 +69,5 @@ def test_the_starter_earns_nothing(marked):
 
 
 def test_one_that_is_asked_for_and_cannot_be_called_goes_to_review(marked):
-    _, report = marked(["batcher"], "def get_batch(path):\n    return open(path).read()\n")
+    _, report = marked(["batcher"], "def get_batch(path):\n    return list(open(path))\n")
     assert {check.outcome for check in report.checks} == {"unchecked"} and "`open`" in report.checks[0].reason
