@@ -86,6 +86,28 @@ class Finding:
 
 
 @dataclass
+class Layer:
+    """Medians over the first steps. A figure is None where there was no gradient, or no change."""
+
+    name: str
+    gradient_norm: float | None = None  # of what the step applied, so after any clipping
+    update_ratio: float | None = None  # the norm of a step's change, over that of the weights
+
+
+@dataclass
+class Training:
+    """What `headcheck run` measured."""
+
+    steps: int = 0
+    passes: int = 0  # backward passes
+    first_loss: float | None = None  # the mean cross-entropy of a target
+    classes: int = 0  # the size of the vocabulary, or whatever else is predicted
+    rates: list[float] = field(default_factory=list)  # at the first step and the last
+    layers: list[Layer] = field(default_factory=list)
+    unseen: list[str] = field(default_factory=list)  # what never came, and so was not judged
+
+
+@dataclass
 class Report:
     """All that is known of one implementation. Findings stand in the order in which to fix them."""
 
@@ -96,6 +118,7 @@ class Report:
     ignored: list[Ignored] = field(default_factory=list)  # definitions that are no transformer part
     not_run: list[Ignored] = field(default_factory=list)  # top-level statements that were left out
     sources: dict[str, str] = field(default_factory=dict)  # text by `source_key`, for places in findings
+    training: Training | None = None
 
     @property
     def passed(self) -> int:

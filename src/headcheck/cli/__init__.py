@@ -17,6 +17,7 @@ from headcheck.folders import keep_caches_away
 
 COMMANDS = {
     "check": "check implementations, and say what to fix first",
+    "run": "watch your training script for a few steps, and check its loop and model",
     "explain": "say what a fault is, why it matters and how to fix it",
     "new": "write a starter file of stubs",
     "inspect": "show the shape at each stage, and where the parameters sit",
@@ -40,7 +41,13 @@ def main(argv: Sequence[str] | None = None) -> int:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
     try:
-        args = _parser(words[0] if words else "").parse_args(words or ["--help"])
+        end = words.index("--") if words[:1] == ["run"] and "--" in words else len(words)
+        given = argparse.Namespace(handed_on=words[end + 1 :])  # the arguments of the script that is run
+        parser = _parser(words[0] if words else "")
+        args, others = parser.parse_known_args(words[:end] or ["--help"], given)
+        if others:
+            advice = " The script's own arguments go after `--`." * (words[0] == "run")
+            parser.error(f"unrecognized arguments: {' '.join(others)}.{advice}")
         keep_caches_away()
         return args.run(args)
     except UsageError as error:

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 from platformdirs import user_cache_path
 
 from headcheck.cli import UsageError, console, positive
+from headcheck.loop import hints
 from headcheck.reports import files, terminal, words
 from headcheck.results import CheckResult, Finding, Report
 from headcheck.running import Job, SetupError, Supervisor
@@ -65,6 +66,15 @@ def exit_status(reports: list[Report]) -> int:
     return 1 if "failed" in statuses else 3 if "unchecked" in statuses else 0
 
 
+def write_files(reports: list[Report], args: argparse.Namespace) -> None:
+    try:
+        files.write(reports, args.json, args.html)
+    except OSError as error:
+        raise UsageError(f"{error.filename} cannot be written: {error.strerror}. Name another file.") from None
+    if args.html:
+        print(f"Open the page in a browser: {args.html}")
+
+
 class Checker:
     """One command line, which --watch carries out many times."""
 
@@ -109,12 +119,7 @@ class Checker:
 
     def publish(self, reports: list[Report]) -> None:
         """Write the files that were asked for, and close with a count for each implementation."""
-        try:
-            files.write(reports, self.args.json, self.args.html)
-        except OSError as error:
-            raise UsageError(f"{error.filename} cannot be written: {error.strerror}. Name another file.") from None
-        if self.args.html:
-            print(f"Open the page in a browser: {self.args.html}")
+        write_files(reports, self.args)
         for report in reports:
             print(terminal.closing(report, console.style()), flush=True)
             if self.assignment:
@@ -124,6 +129,8 @@ class Checker:
         console.status()
         rerun = None if self.args.watch else partial(self._rerun, report.path)
         print(terminal.body(report, verbose=self.args.verbose, rerun=rerun, style=console.style()) + "\n", flush=True)
+        if not self.assignment and (suggestion := hints.suggestion(report)):
+            print(words.one_line(suggestion) + "\n", flush=True)
 
     def _rerun(self, path: str, _: Finding) -> list[str]:
         given = vars(self.args)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import difflib
 import textwrap
 
-from headcheck.faults import attention, basics, blocks, masks, models, training, variants
+from headcheck.faults import attention, basics, blocks, loop, masks, models, training, variants
 from headcheck.faults.fault import Fault
 
 __all__ = ["FAULTS", "SEVERITIES", "Fault", "explain"]
@@ -26,6 +26,7 @@ _GROUPS = (
     models.MODELS,
     models.USING,
     training.PARTS,
+    loop.LOOP,
 )
 FAULTS: dict[str, Fault] = {fault.id: fault for group in _GROUPS for fault in group}
 

@@ -116,20 +116,6 @@ PARTS = group(
         confirmed="the tokens that it draws are not that set",
     ),
     Fault(
-        "targets-not-shifted",
-        headline="The targets are the inputs themselves, so the model is trained to repeat the token that it is given.",
-        why="The loss falls to nearly zero within a few steps, and the model learns nothing about what comes next.",
-        fix="The target at position i is the token at i + 1. Shift once: in the batch, or in the loss.",
-        confirmed="each target equals the input at its own position, and nothing else shifts them",
-    ),
-    Fault(
-        "targets-shifted-twice",
-        headline="The targets are two tokens ahead of the inputs.",
-        why="The model learns to skip a token. The loss stays high, and generated text reads like every other letter.",
-        fix="The target at position i is the token at i + 1. Shift once: in the batch, or in the loss, not in both.",
-        confirmed="each target equals the input two positions on",
-    ),
-    Fault(
         "batch-window-overruns",
         headline="The last window of a batch can run past the end of the data.",
         why="On a long text it is drawn only once in many thousands of steps, so the run crashes hours in.",

@@ -6,7 +6,7 @@ import textwrap
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
-from headcheck.reports import words
+from headcheck.reports import training, words
 from headcheck.results import Component, Finding, Report
 
 MOST_IN_BRIEF = 6  # entries of any one list, unless verbose
@@ -70,6 +70,8 @@ def body(report: Report, *, verbose: bool = False, rerun: Rerun | None = None, s
     blocks += [describe(finding, verbose=verbose, rerun=rerun, style=style) for finding in findings[:in_full]]
     if findings[in_full:]:
         blocks.append("\n".join(_briefly(findings[in_full:], "Then" if in_full else "Advice", style)))
+    if verbose and report.training and report.training.layers:
+        blocks.append(words.clean("\n".join(["By layer:", *training.table(report.training)])))
     if verbose:
         blocks.append("\n".join(_checks(report, style)))
     return "\n\n".join(blocks)
@@ -99,6 +101,10 @@ def _header(report: Report, verbose: bool, style: Style) -> Iterator[str]:
     yield style.paint(report.path, "title")
     rows = {
         "Found": _found(report.components),
+        "Watched": training.summary(report.training) if report.training else [],
+        "Not seen": [words.sentence(what[0].upper() + what[1:]) for what in report.training.unseen]
+        if report.training
+        else [],
         "Ignored": _ignored(report, verbose),
         "Unchecked": [f"{name}: {why}" if name else why for name, why in words.unchecked(report).items()],
         "Blocked": _blocked(report),

@@ -35,6 +35,7 @@ KINDS = {
     "clip": "gradient clipping",
     "sampler": "sampler",
     "batcher": "batcher",
+    "loop": "training loop",
 }
 
 _UNSAFE = {"Cc", "Cf", "Cs", "Zl", "Zp"}  # control codes, direction overrides, lone surrogates, line separators

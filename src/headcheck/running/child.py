@@ -27,6 +27,7 @@ import socket
 import sys
 import tempfile
 import threading
+from collections.abc import Callable
 from typing import TYPE_CHECKING, NoReturn, TextIO
 
 from headcheck.reports import serial
@@ -39,6 +40,8 @@ if TYPE_CHECKING:
 
 _exit = os._exit
 CRASH_LOG = "crash.log"
+
+Serve = Callable[[socket.socket, TextIO], None]  # a child's work, given its line to the parent and its crash log
 
 
 def import_engine() -> None:
@@ -57,17 +60,21 @@ def import_engine() -> None:
         gc.enable()
 
 
-def main(channel: socket.socket, scratch: str, inherited: list[socket.socket]) -> NoReturn:
+def main(channel: socket.socket, scratch: str, inherited: list[socket.socket], serve: Serve) -> NoReturn:
     try:
         for other in inherited:
             other.close()
         _detach()
         tempfile.tempdir = scratch  # the parent removes it, however we end
         with open(os.path.join(scratch, CRASH_LOG), "w", encoding="ascii") as log:
-            _Session(channel, log).serve()
+            serve(channel, log)
         _hang_up(channel)
     finally:
         _exit(0)
+
+
+def serve_checks(channel: socket.socket, log: TextIO) -> None:
+    _Session(channel, log).serve()
 
 
 def _hang_up(channel: socket.socket) -> None:

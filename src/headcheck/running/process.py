@@ -19,7 +19,6 @@ from pathlib import Path
 import psutil
 
 from headcheck.running import child
-from headcheck.running.job import Job
 
 LONGEST_LINE = 64 * 2**20
 
@@ -34,12 +33,12 @@ def forks() -> bool:
 class Process:
     """A child that loads the engine and then waits to be given one job."""
 
-    def __init__(self) -> None:
+    def __init__(self, serve: child.Serve = child.serve_checks) -> None:
         self._unread = bytearray()
         with _starting:
-            self._start()
+            self._start(serve)
 
-    def _start(self) -> None:
+    def _start(self, serve: child.Serve) -> None:
         if forks():
             child.import_engine()
         os.environ.setdefault("PYTHONSAFEPATH", "1")  # a learner's random.py must not shadow Python's in a new child
@@ -48,12 +47,13 @@ class Process:
         self.channel, theirs = socket.socketpair()
         _channels.add(self.channel)
         kind = multiprocessing.get_context("fork").Process if forks() else multiprocessing.get_context("spawn").Process
-        self._process = kind(target=child.main, args=(theirs, name, list(_channels) if forks() else []), daemon=True)
+        inherited = list(_channels) if forks() else []
+        self._process = kind(target=child.main, args=(theirs, name, inherited, serve), daemon=True)
         with theirs:
             self._process.start()
         self._used = 0.0
 
-    def give(self, job: Job) -> None:
+    def give(self, job: object) -> None:
         with contextlib.suppress(ConnectionError):  # a child that is already dead is noticed by reading
             self.channel.sendall(pickle.dumps(job))
 

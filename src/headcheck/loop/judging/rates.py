@@ -1,0 +1,59 @@
+"""Whether a schedule reaches the optimiser."""
+
+from __future__ import annotations
+
+import ast
+
+from headcheck.loop.code import Code, Spot
+from headcheck.loop.record import Record
+
+from .calls import may_yet_step
+from .verdict import NO_STEPS, Slip, Unseen, Verdict, innermost
+
+FAULT = "schedule-not-applied"
+FEWEST = 3  # steps, and values of a variable, that show a schedule
+
+
+def schedule_reaches_the_optimiser(record: Record, code: Code) -> Verdict:
+    """A rate that the script works out, or schedules, is the rate that its steps use."""
+    steps = [step for step in record.steps if step.stack == record.steps[-1].stack and step.rates]
+    if len(steps) < FEWEST:
+        return NO_STEPS
+    if _varies(record):
+        return None
+    stays = f"The rate stayed at {max(steps[-1].rates):g} for {len(steps)} steps"
+    for key in steps[-1].computed:
+        values = [step.computed[key] for step in steps if key in step.computed]
+        if len(set(values)) >= FEWEST and (key[1] not in ("rate", "eta") or max(values) <= 1):
+            evidence = f"{stays}, while `{key[1]}` went from {values[0]:g} to {values[-1]:g}."
+            return Slip(FAULT, _assignment(*key, code), evidence)
+    scheduled = [each for each in record.optimisers if each.scheduler is not None]
+    if not scheduled:
+        return Unseen("a schedule", matters=False)
+    if not any(each.steps for each in scheduled):
+        return Slip(FAULT, innermost(scheduled[-1].scheduler), f"{stays}. The scheduler holds another optimiser.")
+    if any(each.scheduler_stepped for each in scheduled):
+        return None
+    if may_yet_step(record, code):
+        return Unseen("a step of the scheduler, which may come at the end of an epoch")
+    built = f" built at {code.place(spot)}" if (spot := innermost(scheduled[-1].scheduler)) else ""
+    return Slip(FAULT, innermost(steps[-1].stack), f"{stays}. Nothing calls `step` on the scheduler{built}.")
+
+
+def _varies(record: Record) -> bool:
+    return any(len(set(each.rates)) > 1 for each in record.optimisers) or (
+        not any(each.steps for each in record.optimisers) and len({tuple(step.rates) for step in record.steps}) > 1
+    )
+
+
+def _assignment(spot: Spot, name: str, code: Code) -> Spot:
+    """The last line that sets this name before the step, inside its loop."""
+    loops = code.loops((spot,))
+    stores = [
+        node.lineno
+        for node in (ast.walk(loops[0][1]) if loops else ())
+        if isinstance(node, ast.Name | ast.Attribute | ast.Subscript)
+        and isinstance(node.ctx, ast.Store)
+        and ast.unparse(node).endswith(name)
+    ]
+    return spot._replace(line=max([line for line in stores if line <= spot.line] or stores or [spot.line]))

@@ -1,0 +1,120 @@
+"""Runs a script or a notebook as `python` or Jupyter would, and says how it ended."""
+
+from __future__ import annotations
+
+import ast
+import linecache
+import os
+import sys
+import textwrap
+import traceback
+import types
+from collections.abc import Callable, Sequence
+
+from headcheck.guard import current_diversion
+from headcheck.loop.code import Code, Stack, is_theirs, spot_of
+from headcheck.loop.record import Ending
+from headcheck.running.mishaps import describe
+
+_NO_KEYBOARD = (
+    "The script waits here for the keyboard, and nobody is there. Take the answer from an argument, or ask only "
+    "after training."
+)
+
+
+class Stop(BaseException):
+    """Raised inside the script, to end it."""
+
+    def __init__(self, ending: Ending) -> None:
+        self.ending = ending
+
+
+class OurFault(BaseException):
+    """Carries an error of headcheck's own past the script's `except Exception`."""
+
+
+def run(code: Code, arguments: Sequence[str], last_words: Callable[[], str]) -> Ending:
+    """The script's module stays `__main__`, since its classes are still to be checked."""
+    module = types.ModuleType("__main__")
+    module.__file__ = str(code.script)
+    if code.main.cells:
+        os.chdir(code.script.parent)
+        vars(module).update(display=print, __unknown__=lambda: None)
+        lines = code.main.text.splitlines(keepends=True)
+        linecache.cache[module.__file__] = (len(code.main.text), None, lines, module.__file__)
+    sys.modules["__main__"] = module
+    sys.argv = [module.__file__, *arguments]
+    sys.path.insert(0, str(code.script.parent))
+    try:
+        exec(compile(_tree(code), module.__file__, "exec", dont_inherit=True), vars(module))
+    except Stop as stop:
+        return stop.ending
+    except OurFault as fault:
+        return Ending("prevented", describe(fault.__cause__ or fault))
+    except SystemExit as error:
+        return _exited(error, last_words())
+    except BaseException as error:
+        return _raised(error)
+    finally:
+        sys.settrace(None)
+    return Ending("finished")
+
+
+def insist(stop: Stop, frames: list[types.FrameType]) -> None:
+    """For a script that catches everything: raise it again at the next of its lines, which is in its handler."""
+
+    def trace(frame: types.FrameType, event: str, _: object) -> object:
+        if event == "line":
+            raise stop
+        return trace
+
+    sys.settrace(lambda *_: None)
+    for frame in frames:
+        frame.f_trace = trace
+
+
+def _tree(code: Code) -> ast.Module:
+    """A notebook's cells may each begin with an import from `__future__`, which one module may not."""
+    body = code.main.tree.body
+    is_later = (lambda node: getattr(node, "module", "") != "__future__") if code.main.cells else (lambda node: True)
+    return ast.Module(sorted(body, key=is_later), [])
+
+
+def _stack(error: BaseException) -> Stack:
+    frames = traceback.walk_tb(error.__traceback__)
+    return tuple(spot_of(frame, line) for frame, line in frames if is_theirs(frame.f_code.co_filename))
+
+
+def _exited(error: SystemExit, last_words: str) -> Ending:
+    if not error.code:
+        return Ending("finished", stack=_stack(error))
+    said = last_words if isinstance(error.code, int) else str(error.code)
+    message = f"The script gave up here{f', saying: {said!r}' if said else ''}. Its own arguments go after `--`."
+    return Ending("prevented", message, _stack(error))
+
+
+def _raised(error: BaseException) -> Ending:
+    """An error that may come from this machine, or from being watched, is not held against the script."""
+    what = f"{type(error).__name__}: {textwrap.shorten(str(error), 400, placeholder=' ...')}".rstrip(": .")
+    if isinstance(error, EOFError) and ("reading a line" in str(error) or not str(error)):
+        return Ending("prevented", _NO_KEYBOARD, _stack(error))
+    if advice := _outside_cause(error):
+        return Ending("prevented", f"The script could not go on ({what}). {advice}", _stack(error))
+    return Ending("crashed", f"The script raises {what}. Fix that, and run again.", _stack(error))
+
+
+def _outside_cause(error: BaseException) -> str:
+    text = str(error).lower()
+    if isinstance(error, ImportError):
+        return "Install what it imports, in the Python that runs headcheck."
+    if isinstance(error, MemoryError) or "out of memory" in text or "allocate memory" in text:
+        return "Give it a smaller model or batch."
+    if "cuda" in text or "nvidia" in text or "nccl" in text:
+        return "It needs a GPU that this machine does not have. Give it the CPU."
+    if current_diversion().refusals:
+        return f"It may have needed what it was refused. {current_diversion().summary(is_theirs)}"
+    if isinstance(error, FileNotFoundError):
+        return "Run headcheck from the folder in which you run the script, with its data in place."
+    if isinstance(error, OSError):
+        return "Check that it can reach its data."
+    return ""

@@ -1,0 +1,73 @@
+"""Sets up the child process so that a script runs in one piece, in plain sight, and waits for nobody."""
+
+from __future__ import annotations
+
+import functools
+import multiprocessing
+import os
+import sys
+import tempfile
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.utils.data import DataLoader
+
+from headcheck.loop import trackers
+
+ENVIRONMENT = {"MPLBACKEND": "agg", "PYTHONBREAKPOINT": "0", "TORCH_COMPILE_DISABLE": "1"}
+_TAIL = 2000  # bytes of output in which to look for the last line
+
+
+def prepare() -> Callable[[], str]:
+    """It is for good, as the process ends with the script. Gives a function for the last line that was printed."""
+    os.environ.update(ENVIRONMENT)
+    sys.dont_write_bytecode = True
+    multiprocessing.current_process().daemon = False  # so that the script may start processes of its own
+    trackers.switch_off()
+    _run_eagerly()
+    _load_data_here()
+    return _keep_output()
+
+
+def _run_eagerly() -> None:
+    """Compiled code hides its operations, and takes longer to make than the steps take. The wrapper stays."""
+    real = torch.compile
+
+    @functools.wraps(real)
+    def uncompiled(model: Any = None, **_: Any) -> Any:
+        if model is None:
+            return uncompiled
+        if not isinstance(model, torch.nn.Module):
+            return model
+        from torch._dynamo import config
+
+        config.disable = True  # type: ignore[assignment]
+        return real(model, backend="eager")
+
+    torch.compile = uncompiled  # type: ignore[assignment]
+
+
+def _load_data_here() -> None:
+    """What a loader's workers do could be neither watched nor diverted."""
+    real = DataLoader.__iter__
+
+    def without_workers(loader: Any) -> Any:
+        vars(loader).update(num_workers=0, persistent_workers=False, prefetch_factor=None, timeout=0)
+        return real(loader)
+
+    DataLoader.__iter__ = without_workers  # type: ignore[method-assign,assignment]
+
+
+def _keep_output() -> Callable[[], str]:
+    output = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+    for descriptor in (1, 2):
+        os.dup2(output.fileno(), descriptor)
+    sys.stdin = open(os.devnull, encoding="utf-8")  # noqa: SIM115
+    sys.stdout, sys.stderr = (open(n, "w", 1, "utf-8", "replace", closefd=False) for n in (1, 2))  # noqa: SIM115
+
+    def last_words() -> str:
+        output.seek(max(output.seek(0, os.SEEK_END) - _TAIL, 0))
+        return "".join(output.read().decode("utf-8", "replace").strip().splitlines()[-1:])
+
+    return last_words

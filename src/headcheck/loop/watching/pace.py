@@ -1,0 +1,53 @@
+"""Decides when enough has been seen."""
+
+from __future__ import annotations
+
+import time
+from dataclasses import dataclass, field
+
+from headcheck.loop.record import Record
+
+STEPS = 10
+FEWEST_STEPS = 4  # for a slow model
+SLOW = 30.0  # seconds of training, after which those are enough
+MOST_STEPS = 300  # in the hope of an evaluation, or the end of an epoch
+HOPE = 5.0  # seconds of training, after which it is given up
+MOST_WASTED = 10  # backward passes in a row whose gradients are thrown away
+MOST_PASSES = 1100  # towards one step: beyond any accumulation
+
+
+@dataclass
+class Pace:
+    steps: int | None = None  # as asked for
+    seconds: float = 300.0  # to wait for each step
+    _began: float | None = None
+    _latest: float = field(default_factory=time.monotonic)
+    _taken: int = 0
+
+    def has_enough(self, record: Record) -> bool:
+        """Asked when the next pass is about to begin, so that all that follows a step has been seen."""
+        now, taken = time.monotonic(), len(record.steps)
+        self._began = self._began or now
+        if taken > self._taken:
+            self._taken, self._latest = taken, now
+        if not taken:
+            latest = record.backwards[-MOST_WASTED:]
+            wasted = sum(each.cleared is not None and each.stack == latest[0].stack for each in latest)
+            return wasted == MOST_WASTED or len(record.backwards) >= MOST_PASSES
+        if self.steps is not None:
+            return taken >= self.steps
+        if taken < STEPS:
+            return taken >= FEWEST_STEPS and now - self._began > SLOW
+        return taken >= MOST_STEPS or now - self._began > HOPE or not _awaits_more(record)
+
+    def is_over(self, record: Record) -> bool:
+        """Asked at any time. With enough steps behind it, a script is not waited for."""
+        has_steps = self.steps is None and len(record.steps) >= FEWEST_STEPS
+        return time.monotonic() - self._latest > (min(SLOW, self.seconds) if has_steps else self.seconds)
+
+
+def _awaits_more(record: Record) -> bool:
+    """Some slips show only after an evaluation, or at the end of an epoch."""
+    if record.has_dropout and (not record.evaluated_at or len(record.steps) < record.evaluated_at + 2):
+        return True
+    return any(each.scheduler is not None and len(set(each.rates)) == 1 for each in record.optimisers)
