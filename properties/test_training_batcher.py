@@ -12,7 +12,8 @@ def test_targets_are_one_step_ahead(batcher: Batcher, case: Case) -> None:
     """
     for windows in batcher.run(case):
         inputs, targets = windows.inputs, windows.targets
-        if batcher.extras or (targets.equal(inputs) and batcher.is_shifted_elsewhere):
+        excused = batcher.extras or (targets.equal(inputs) and batcher.is_shifted_elsewhere)
+        if excused and not targets.equal(inputs + 1):
             raise NotApplicable("another setting, or other code, may shift its targets")
         require(
             targets.equal(inputs + 1), f"For the inputs {inputs[0].tolist()}, the targets are {targets[0].tolist()}."

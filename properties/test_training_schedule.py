@@ -53,6 +53,9 @@ def test_stays_down_after_the_end(schedule: Schedule, case: Case) -> None:
     This is not asked of a schedule with restarts, nor where your own loop stops at that step.
     """
     plan = schedule.plan(case)
+    during = schedule.rates(plan, spread(1, plan.end))
+    if plan.warmup >= plan.end or during[-1] >= during.max():
+        raise NotApplicable("it has not begun to fall by that step")
     steps = spread(plan.end + 1, 3 * plan.end)
     rates = schedule.rates(plan, steps) * plan.peak
     worst = int(rates.diff().argmax())

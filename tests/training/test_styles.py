@@ -12,11 +12,11 @@ FOUND = {
     "reference/tokens.py": {"sampler": "sample", "batcher": "get_batch"},
     "backward.py": {
         "backward": "Swish.backward Rescale.backward affine_backward squash_backward Table.backward "
-        "Averaging.backward Bend.backward Twice.backward"
+        "Averaging.backward Bend.backward Twice.backward Classifier.backward Widen.backward Mix.backward"
     },
     "losses.py": {
         "loss": "xent causal_lm_loss sequence_loss padded_loss softmax_cross_entropy categorical_cross_entropy "
-        "loss_with_z LabelSmoothingLoss"
+        "loss_with_z LabelSmoothingLoss cross_entropy_error"
     },
     "optimizers.py": {
         "optimizer": "AdamW SGD Lion NumpyAdam adam_step MomentumSGD RMSProp",
@@ -24,10 +24,10 @@ FOUND = {
     },
     "schedules.py": {
         "schedule": "get_lr trapezoid_schedule noam_rate linear_schedule restart_schedule adjust_learning_rate "
-        "CosineScheduler"
+        "CosineScheduler hyperbolic_schedule cosine_by_epoch_schedule"
     },
     "tokens.py": {
-        "sampler": "gumbel_sample sample_by_race sample_token nucleus_filter generate",
+        "sampler": "gumbel_sample sample_by_race sample_token nucleus_filter generate NucleusSampler",
         "batcher": "get_batch batches next_token_batch Windows",
     },
 }
@@ -110,3 +110,8 @@ def test_a_wrong_inner_backward_pass_is_reported_once(source, examined):
     report = examined(source("backward.py").replace("(1 - self.out**2)", "(1 - self.out)"), ["Bend", "Twice"])
     assert [finding.component for finding in report.findings] == ["Bend.backward"]
     assert [check.component for check in report.checks if check.outcome == "blocked"] == ["Twice.backward"]
+
+
+def test_a_leftover_helper_whose_data_is_gone_changes_no_status(source, examined):
+    leftover = "\ndef next_batch(context):\n    return text[:context], text[1 : context + 1]\n"
+    assert examined(source("reference/loss.py") + leftover).status == "passed"

@@ -18,7 +18,7 @@ from ..tracing import Spot
 from . import chain
 from .calling import normal
 from .part import OtherThing, Part, Slip, count
-from .passes import FunctionPass, LayerPass, PairPass, Pass, Way
+from .passes import FunctionPass, LayerPass, NoOutput, PairPass, Pass, Way
 from .watching import after_each_line
 
 _BACKWARD = ("_backward", "_bwd", "_backprop")
@@ -43,9 +43,10 @@ class Slope:
 
 class Backward(Part):
     kind = "backward"
-    roles = {"rate": "lr|learningrate"}  # noqa: RUF012
+    roles = {"off": "lr|learningrate|reg|l2|weightdecay"}  # noqa: RUF012
     style: type[Pass]
     forward: Definition
+    _misfit: Crash | None = None
 
     @classmethod
     def candidates(cls, outline: Outline, definition: Definition) -> list[Part]:
@@ -74,10 +75,17 @@ class Backward(Part):
             raise OtherThing
         if self.text.says("b?float16|half|autocast"):
             raise Unbound("it rounds too coarsely for a slope to be measured")
+        clips = [
+            any(line.calls("clip.*") for line in lines(self.text))
+            for lines in (chain.forward_lines, chain.backward_lines)
+        ]
+        if clips == [False, True]:
+            raise Unbound("its backward pass also clips")
         errors: list[Exception] = []
         running: list[tuple[int, Way]] = []
-        for way in (Way(*way) for way in product((3, 2, 1), (self.caller.numpy, not self.caller.numpy), (False, True))):
-            if running and (way.axes == 1 or way.numpy != running[0][1].numpy):  # on one row, a mean is a sum
+        arrays = (self.caller.numpy, not self.caller.numpy)
+        for way in (Way(*way) for way in product((3, 2, 4, 1), arrays, (False, True), (False, True))):
+            if running and not self._is_worth_trying(way, running[0][1]):
                 continue
             try:
                 self.way = way
@@ -87,10 +95,32 @@ class Backward(Part):
             if running and not running[-1][0]:
                 break
         if not running:
-            raise errors[0]
+            self._misfit = self._misfit_among(errors)
+            raise self._misfit or errors[0]
         self.way = min(running, key=lambda found: found[0])[1]
         self.most_cases = 10
         self.summary = f"gradients for {', '.join(slope.name for slope in self.slopes(PROBE)[:6])}"
+
+    def _is_worth_trying(self, way: Way, working: Way) -> bool:
+        """Not one row, on which a mean is a sum, and not token ids for a layer that takes vectors."""
+        same_input = way.other == working.other or self.style is not LayerPass
+        return way.axes > 1 and way.numpy == working.numpy and same_input
+
+    def _misfit_among(self, errors: list[Exception]) -> Crash | None:
+        """A layer of one input whose backward pass fails on shapes, for every input that its forward pass takes."""
+        own = {spot for line in chain.backward_lines(self.text) for spot in line.spots}
+        inside = [error for error in errors if isinstance(error, Crash) and own & set(error.spots)]
+        of_shapes = [
+            crash for crash in inside if names.matches("(?s).*(mismatch|aligned|broadcast|multiplied).*", str(crash))
+        ]
+        if self.style is not LayerPass or not of_shapes or names.matches(".*(conv|pool|rnn|lstm|gru).*", self.name):
+            return None
+        forward, backward = (methods(self.definition.node).get(name) for name in ("forward", "backward"))
+        takes_one = all(f and len(f.args.args) - len(f.args.defaults) == 2 for f in (forward, backward))
+        return of_shapes[0] if takes_one and all(isinstance(error, Crash | NoOutput) for error in errors) else None
+
+    def owns(self, crash: Crash) -> bool:
+        return crash is self._misfit
 
     def start(self, case: Case) -> Pass:
         forward = self.caller.defined(self.forward) if self.style is PairPass else None

@@ -22,7 +22,12 @@ from .text import Text
 
 Values = Mapping[str, Any]  # by role
 # Every kind may take these, and none of them is an ingredient of its formula.
-COMMON = {"device": "(device|dev)(type|str|name)?", "rng": "(np)?(rng|rs|gen|generator|randomstate)", "dtype": "dtype"}
+COMMON = {
+    "device": "(device|dev)(type|str|name)?",
+    "rng": "(np)?(rng|rs|gen|generator|randomstate)",
+    "dtype": "dtype",
+    "plumbing": "pinmemory|nonblocking|foreach|verbose|debug|(show)?progress",
+}
 _ABSENT = object()
 
 

@@ -65,6 +65,8 @@ def _bind(part: Part, found: Found, seconds: float) -> None:
     try:
         if work := part.text.work():
             raise Unbound(f"it uses `{work}`, and headcheck runs only code that computes")
+        if part.kind != "backward" and part.text.calls("backward"):
+            raise Unbound("it trains a model")
         if part.text.is_stub:
             raise NotImplementedError
         with guarded(seconds):

@@ -75,7 +75,7 @@ class Loss(Part):
         "mask": ".*mask|keep|valid",
         "logits": "(?!.*(target|label|true)).*(logits?|scores|probs?|probabilities|pred.*)"
         "|yhat|outputs?|inputs?|logps?",
-        "targets": ".*(targets?|labels?)(ids|indices|tokens|onehot|batch)?|y(true|b|onehot)?|tgt|trg|gold|truth",
+        "targets": ".*(targets?|labels?)(ids|indices|tokens|onehot|batch)?|y(true|b|onehot)?|t|tgt|trg|gold|truth",
         "smoothing": "(label)?smooth(ing)?(eps|factor)?",
         "auxiliary": "(z|aux)(loss)?(coef|coeff|weight|scale|alpha)?",
         "vocabulary": "vocab(size)?|n(um)?(classes|vocab)|size|classes",
@@ -112,8 +112,9 @@ class Loss(Part):
 
     def _name_its_inputs(self, required: list[str]) -> None:
         """By their names, or else the first two are the logits and the targets."""
-        unknown = [name for name in required if name != "self" and self.caller.role(name) is None]
-        self._inputs = {self.caller.role(name) or "": name for name in required}
+        self._inputs = {self.caller.role(name) or "": name for name in required}  # of `(y, t)`, `t` is the targets
+        placed = {name for role, name in self._inputs.items() if role} | {"self"}
+        unknown = [name for name in required if name not in placed]
         missing = [role for role in ("logits", "targets") if role not in self._inputs]
         if len(unknown) < len(missing) or any(names.matches("model|net|.*loader", name) for name in required):
             raise Unbound("it does not take logits and targets")
@@ -138,13 +139,10 @@ class Loss(Part):
         if not self.text.says("log(2|p|softmax|sumexp)?|.*(crossentropy|nll|softmax).*"):
             raise OtherThing
         first_that_works(sorted(ways, key=lambda way: (way.one_hot, way.axes != 2)), self._run_in)
-        new = (
-            self.extras
-            or self.text.calls(_OTHER_OPERATIONS)
-            or self.text.says("weights?")
-            or self.text.has(ast.Pow)
-            or self.text.numbers - {IGNORED}
-        )
+        text = self.text
+        picks_one = any(isinstance(node, ast.Subscript) and ":, -1" in ast.unparse(node) for node in text.nodes)
+        computes_more = text.calls(_OTHER_OPERATIONS) or text.has(ast.Pow) or text.numbers - {IGNORED}
+        new = self.extras or computes_more or picks_one or text.says("weights?")
         if new or not names.matches(_PLAIN, self.definition.name) or (self.way.one_hot and not named_input):
             raise Unbound("it is no form of cross-entropy that headcheck knows")
         self.forms = [(False, "mean" if self(self.scores(PROBE)).numel() == 1 else "one for each token")]

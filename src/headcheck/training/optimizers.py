@@ -48,7 +48,7 @@ class Optimizer(Part):
     kind = "optimizer"
     roles = {  # noqa: RUF012
         "parameters": "(model)?(params?|parameters?|weights?)(list|dict)?|ps?|w|theta|x",
-        "gradients": "(grads?|gradients?)(list|dict)?|gs?|d(w|x|theta)",
+        "gradients": "(grads?|gradients?)(list|dict)?|gs?|(d|grad|gradwrt)(w|x|theta)",
         "model": "model|net|module",
         "rate": "lr|learningrate|eta|stepsize|rate",
         "betas": "betas",
@@ -62,6 +62,8 @@ class Optimizer(Part):
         "state": "(opt)?state",
         "closure": "closure",
     }
+
+    family = ""  # a key of `_FAMILIES`, if its name says so
 
     @classmethod
     def candidates(cls, outline: Outline, definition: Definition) -> list[Part]:
@@ -122,14 +124,16 @@ class Optimizer(Part):
 
     def owns(self, crash: Crash) -> bool:
         """PyTorch fixes how its optimisers are called."""
-        family, at_odds = getattr(self, "family", ""), crash.refusal or "cuda" in str(crash).lower()
+        if not self.family:
+            return False
+        at_odds = crash.refusal or "cuda" in str(crash).lower() or getattr(crash.error, "name", "") in self.settings
         stepping = any(line.function != "__init__" and line.spot in crash.spots for line in self.text.lines)
-        is_sure = family and stepping and (self._is_torchs or isinstance(crash.error, ZeroDivisionError))
-        return super().owns(crash) or bool(is_sure and not at_odds)
+        return stepping and not at_odds and (self._is_torchs or isinstance(crash.error, ZeroDivisionError))
 
     @property
     def remembers(self) -> bool:
-        return any(map(self.takes, ("betas", "beta1", "beta2"))) or self.family in ("Adam", "AdamW", "Adagrad")
+        says_so = any(names.matches("betas|b(eta)?[12]|momentum", name) for name in self.settings)
+        return says_so or self.family not in ("", "SGD")
 
     def course(self, case: Case) -> Course:
         """Matrices only, since many optimisers treat vectors apart. No gradient is near 0, where epsilon shows."""
@@ -183,6 +187,8 @@ class Optimizer(Part):
         slip = "both moments" if fault else ""
         if self.family.startswith("Adam") and self.has_formula:
             slip = updates.adam_slip(course, self.steps(course)) or slip
+        if slip == "step count" and not self.text.where(updates.corrects):
+            slip = "correction"
         return Slip(updates.FAULTS.get(slip), updates.line_of(slip, self.text))
 
     def crashed(self, crash: Crash) -> Slip:
@@ -207,7 +213,7 @@ class Run:
         self._values: dict[str, Any] = {role: self._contained(arrays) for role, arrays in held.items()} | {
             "model": model, "state": {}, "step": 0 if counts_itself else 1, "rate": settings.rate, "eps": 1e-8,
             "beta1": settings.beta1, "beta2": settings.beta2, "betas": (settings.beta1, settings.beta2),
-            "decay": settings.decay,
+            "decay": settings.decay or 1e-12,  # some refuse 0
         }  # fmt: skip
         self._step = part.caller.target
         if part.definition.is_class:

@@ -74,7 +74,7 @@ class Part:
 
     def owns(self, crash: Crash) -> bool:
         """Whether a crash is its own, and cannot come from a wrong guess at how to call it."""
-        return isinstance(crash.error, NameError) and bool(crash.spots)
+        return False
 
     def crashed(self, crash: Crash) -> Slip:
         return Slip("crash", crash.spots[-1] if crash.spots else None)

@@ -19,6 +19,7 @@ _VECTORS = "(gamma|beta|gain|g|bias|b|shift|scale)[0-9a-z]?"
 _MATRICES = "(weights?|w)([0-9a-z]|qkv|in|out|up|down)?"
 _SCALARS = {"eps|epsilon": 1e-5, "(is)?causal|training": False, "dim|axis": -1, "alpha|.*scale|temperature": 0.7}
 _GRADIENT = r"(?:d_?|grad_?|g_?)(.+)|(.+?)_?grad"
+_UPSTREAM = "(d|g|up|err|out).*|.*(grad|error|delta).*"
 _VOCABULARY = 11
 
 
@@ -27,6 +28,11 @@ class Way:
     axes: int  # of its main input
     numpy: bool
     other: bool  # the second reading of what is unclear: a weight's shape, or which value an argument wants
+    fused: bool  # it ends in a softmax, and its backward pass starts from the logits, as after cross-entropy
+
+
+class NoOutput(Unbound):
+    """This way of calling does not fit its output."""
 
 
 class Pass:
@@ -35,7 +41,7 @@ class Pass:
     def __init__(self, caller: Caller, way: Way, case: Case, forward: Any) -> None:
         self.caller, self.way, self.case = caller, way, case
         self.heads, self.width = case.heads, case.heads * (2 + 2 * (case.head_size % 2 == 0))
-        self.shape = (case.batch, case.length + 1, self.width)[3 - way.axes :]
+        self.shape = (2, case.batch, case.length + 1, self.width)[4 - way.axes :]
         self.samples, self.rows = self.shape[0], torch.Size(self.shape[:-1]).numel()
         self.values: dict[str, Any] = {}  # the inputs and the weights, by name
         self.weights: list[str] = []
@@ -55,13 +61,16 @@ class Pass:
         """One uneven sum of the output. A plain sum would hide much: that of a softmax has no gradient at all."""
         self.caller.reseed(self.case.seed)
         output = to_tensor(_first(self.output(values or self.values)))
-        return float((output * self.upstream(output)).sum())
+        return float(((output.log() if self.way.fused else output) * self.upstream(output)).sum())
 
     def nudged(self, name: str, direction: Tensor, step: float) -> float:
         return self.total(self.values | {name: self.values[name] + step * direction})
 
     def upstream(self, output: Tensor) -> Tensor:
-        return normal(self.case.seed + 1, *output.shape) if output.ndim else torch.tensor(1.0, dtype=torch.float64)
+        drawn = normal(self.case.seed + 1, *output.shape) if output.ndim else torch.tensor(1.0, dtype=torch.float64)
+        if self.way.fused and not (output.ndim and output.min() > 0 and (output.sum(-1) - 1).abs().max() < 1e-6):
+            raise NoOutput("it does not return probabilities")
+        return drawn - drawn.mean(-1, keepdim=True) if self.way.fused else drawn  # so that logs serve as logits
 
     def is_identity(self) -> bool:
         output = to_tensor(_first(self.output(self.values)))
@@ -104,6 +113,7 @@ class Pass:
         found = {}
         for number, (label, item) in enumerate(pairs):
             by_name = [name for name in floats if _is_gradient_of(str(label), name)]
+            by_name = by_name or [name for name in inputs if len(inputs) > 1 and _is_gradient_of(str(label), name[0])]
             in_order = inputs[number : number + 1] if len(items) == len(inputs) or not number else []
             for name in (by_name or in_order)[:1] if is_floats(item) else ():
                 found[name] = self.shaped(name, item)
@@ -155,8 +165,8 @@ class PairPass(Pass):
         given |= self.arrays(self.values)
         unknown = [p.name for p in self.caller.parameters(backward) if p.name not in given and p.default is p.empty]
         upstream = next((name for name in unknown if names.matches("(d|g|up).*|.*grad", name)), None)
-        if upstream is None and output.ndim:
-            raise Unbound("headcheck cannot tell which argument is the gradient from above")
+        if (upstream is None and output.ndim) or len(set(unknown) - {upstream}) > 1:
+            raise Unbound("headcheck cannot tell which of its arguments is which")
         kept = result[-1] if isinstance(result, tuple) else result
         kept = next(iter(self.arrays(self.values).values())) if self.way.other else kept
         given |= dict.fromkeys(unknown, kept) | self.arrays({upstream or "": self.upstream(output)})
@@ -171,7 +181,7 @@ class LayerPass(Pass):
         required = [p for p in caller.parameters(caller.target) if p.default is p.empty or _is_size(p.name)]
         config = Config(None, lambda name: name, _Sizes(self))
         self._given = {
-            p.name: config if is_config(p.name) else self.size(p.name) for p in required if not caller.role(p.name)
+            p.name: config if is_config(p.name) else self._argument(p.name) for p in required if not caller.role(p.name)
         }
         self._layer = self._build()
         self._entry = "forward" if hasattr(self._layer, "forward") else "__call__"
@@ -189,9 +199,15 @@ class LayerPass(Pass):
         self.values = {name: self.values[name] for name in self._inputs} | drawn
         self._layer = self._build()
 
+    def _argument(self, name: str) -> Any:
+        """A size, or a weight that is handed in ready-made."""
+        if names.setting_role(name) or not names.matches(f"{_MATRICES}|{_VECTORS}", name):
+            return self.size(name)
+        return normal(len(name), *[self.width] * (1 + names.matches(_MATRICES, name))) / 2
+
     def _build(self) -> Any:
         self.caller.reseed(self.case.seed)
-        return self.caller.call(self.caller.target, {"rate": 0.0}, self._given)
+        return self.caller.call(self.caller.target, {"off": 0.0}, self.arrays(self._given))
 
     def output(self, values: Mapping[str, Any]) -> Any:
         arrays, copies = self.arrays(values), {}
@@ -208,11 +224,11 @@ class LayerPass(Pass):
             output = to_tensor(_first(self.output(self.values)))
             backward = self._layer.backward
             unknown = [p.name for p in self.caller.parameters(backward) if not self.caller.role(p.name)]
-            upstream = [name for name in unknown if name not in self._inputs][:1]
+            upstream = [name for name in unknown if name not in self._inputs and names.matches(_UPSTREAM, name)][:1]
             if not upstream and output.ndim:
                 raise Unbound("its backward pass takes no gradient from above")
             given = self.arrays({**self.values, **{name: self.upstream(output) for name in upstream}})
-            found = self.named(self.caller.call(backward, {"rate": 0.0}, given), self.caller.text.returned("backward"))
+            found = self.named(self.caller.call(backward, {"off": 0.0}, given), self.caller.text.returned("backward"))
             for path, _, _, value in _walk(self._layer, every_name=True):
                 found |= {name: self.shaped(name, value) for name in self.weights if _is_gradient_at(path, name)}
             return found

@@ -17,11 +17,13 @@ from ..binding.syntax import Function, methods
 from ..loading import Definition
 from .calling import Config, normal, to_array, to_tensor
 from .part import OtherThing, Part, Slip, count, first_that_works, works
+from .text import Line
 
 _NAMES = "(?!.*(batch|beam|specul|loss|accura|rout|gate|expert|attention|gumbelsoftmax|negative)).*"
 _NAMES += "(sampl|generat|decod|top[kp]|nucleus|nexttoken|temperature|filterlogits|logitstoprobs|pick|choose).*"
 _RANDOM = "multinomial|categorical|choices?|rand(like|om)?|uniform|exponential|gumbel.*"
 _OTHER_OPERATIONS = ".*(penal|repetition|typical|minp|ngram|mirostat).*|tanh"
+_THRESHOLDS = ".*(kth|min|thresh|cutoff|floor).*|v|values"
 _KNOBS = ("temperature", "k", "p")
 SPECIAL = 4  # the lowest ids are never likely: they serve as the prompt, and as any end-of-text token
 _DRAWS = {True: 20_000, False: 800}  # as rows of one call, or as calls
@@ -86,23 +88,32 @@ class Sampler(Part):
         for function in functions:
             assert isinstance(function, Function)
             taken = {names.role_in(cls.roles, a.arg) for a in (*function.args.args, *function.args.kwonlyargs)}
-            loops = {"model", "prompt"} <= taken and bool(taken & set(_KNOBS))
-            direct = bool(taken & {"logits", "probabilities"}) and not definition.is_class
-            if names.matches(_NAMES, function.name) and (loops or direct):
-                name = f"{definition.name}.{function.name}" if definition.is_class else definition.name
-                part = cls(outline, definition, [function.name], name)
-                part._entry = function.name
-                if part.text.says(_RANDOM) or (direct and taken & set(_KNOBS)) or part.text.is_stub:
+            loops = {"model", "prompt"} <= taken and bool(taken & set(_KNOBS)) and names.matches(_NAMES, function.name)
+            direct = bool(taken & {"logits", "probabilities"}) and names.matches(_NAMES, definition.name)
+            built = direct and definition.is_class
+            if loops or (direct and (not built or names.matches("call|forward|sample.*", function.name))):
+                name = f"{definition.name}.{function.name}" if definition.is_class and not built else definition.name
+                part = cls(outline, definition, [function.name, *["__init__"] * built], name)
+                part._entry, part._built = function.name, built
+                has_knobs = any(names.role_in(cls.roles, name) in _KNOBS for name in part.text.words)
+                cuts = direct and has_knobs and not part.text.calls("argmax")
+                if part.text.says(_RANDOM) or cuts or (part.text.is_stub and not built):
                     found.append(part)
         return found
 
     _entry: str
+    _built: bool  # it is a class of its own, which may take its settings when it is made
     _model: _Model | None = None
 
     def bind(self) -> None:
         target = self.caller.target
         self._function = getattr(target, self._entry) if self.definition.is_class else target
-        self.settings = self.caller.settings(self._function)
+        self._takers = [target, self._function] if self._built else [self._function]
+        if not self.text.says("cumsum|accumulate"):  # then a bare `p` or `k` means something else
+            self.caller.roles["p"] = "(top|nucleus)p"
+        if not self.text.says("topk|(arg)?(sort|partition)|sorted|kthvalue|nlargest"):
+            self.caller.roles["k"] = "topk"
+        self.settings = self.caller.settings(*self._takers)
         self._loops = not (self.takes("logits") or self.takes("probabilities"))
         self._draws = self.text.says(_RANDOM)
         shapes = [(2, True), (2, False), (1, False), (3, True), (3, False)] if self._draws else [(2, False), (1, False)]
@@ -115,7 +126,9 @@ class Sampler(Part):
         logits = self.logits(PROBE)
         new = self.extras or self.text.says(_OTHER_OPERATIONS) or self.text.numbers - {2}
         cuts = self.text.says("topk|sort|argsort") and not (self.takes("k") or self.takes("p"))
-        if (new or cuts or self._loops) and self.sample(logits).surprising(logits.softmax(-1)) is not None:
+        if (new or cuts or self._loops or not self._draws) and self.sample(logits).surprising(
+            logits.softmax(-1)
+        ) is not None:
             raise Unbound("with its temperature at 1 and no cut, it does not follow the softmax of the logits")
         self.most_cases = (12 if self.way.together else 2) if self._draws else None
         knobs = {"temperature": "temperature", "k": "top-k", "p": "top-p"}
@@ -170,7 +183,9 @@ class Sampler(Part):
 
     def _off(self, role: str, everything: float) -> Any:
         """The value that makes no cut: its own default, if that is one."""
-        defaults = (p.default for p in self.caller.parameters(self._function) if self.caller.role(p.name) == role)
+        defaults = (
+            p.default for f in self._takers for p in self.caller.parameters(f) if self.caller.role(p.name) == role
+        )
         return next((default for default in defaults if default in (None, 0, -1)), everything)
 
     def _call(self, logits: Tensor, rows: int, values: dict[str, Any]) -> Any:
@@ -184,7 +199,8 @@ class Sampler(Part):
             laid_out = logits.float().expand(*[rows, 1][: axes - 1], -1)
             given = {"logits": to_array(laid_out, numpy)} if self.takes("logits") else {}
             given = given or {"probabilities": to_array(laid_out.double().softmax(-1), numpy)}
-        return self.caller.call(self._function, values | given)
+        function = getattr(self.caller.call(self.caller.target, values), self._entry) if self._built else self._function
+        return self.caller.call(function, values | given)
 
     def _tokens(self, result: Any, rows: int) -> Tensor:
         if hasattr(result, "__next__"):
@@ -219,18 +235,17 @@ class Sampler(Part):
                 line.says(roles[role]) and not line.says("|".join(map(names.plain, own))) and not line.is_head
             )
 
+        def compares(line: Line) -> bool:
+            return line.has(ast.Compare) and not line.is_head
+
         spots = {
             "temperature-wrong": where(lambda line: uses("temperature")(line) and line.computes),
             "top-k-wrong": where(
-                lambda line: (
-                    line.says(".*kth.*|v|values|.*min.*|.*thresh.*|cutoff")
-                    and line.has(ast.Compare)
-                    and not line.is_head
-                    and not uses("p")(line)
-                ),
-                uses("k"),
+                lambda line: compares(line) and line.says(_THRESHOLDS) and not uses("p")(line), uses("k")
             ),
-            "top-p-wrong": where(lambda line: uses("p")(line) and line.computes, uses("p")),
+            "top-p-wrong": where(
+                lambda line: uses("p")(line) and (compares(line) or line.calls("searchsorted")), uses("p")
+            ),
         }
         return Slip(fault, spots.get(fault or "") or where(lambda line: line.says(_RANDOM)))
 

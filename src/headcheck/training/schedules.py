@@ -71,6 +71,10 @@ class Schedule(Part):
 
     def bind(self) -> None:
         self.settings = self.caller.settings(self.caller.target)
+        if not any(map(self.takes, ("step", "warmup", "share", "end"))):
+            raise OtherThing
+        if isinstance(self.own("warmup"), float) and self.own("warmup") < 1:
+            self.caller.roles["share"] += f"|{self.caller.roles.pop('warmup')}"
         held = Counter(filter(None, map(self.caller.role, self.settings)))
         if any(held[role] > 1 for role in ("peak", "floor", "warmup", "end", "step")):
             raise Unbound("two of its settings seem to mean the same")
@@ -79,23 +83,23 @@ class Schedule(Part):
         self._as_it_is = bool(self.extras or self._written or any(number >= 5 for number in self.text.numbers))
         self._curves: dict[Plan, list[float]] = {}
         self.run(PROBE)
-        shape = (
-            "cosine"
-            if self.text.says("cos")
-            else "other"
-            if self.text.has(ast.Pow) or self.text.says(".*(sqrt|pow|exp|log|sin)")
-            else "linear"
-        )
-        plain = not (self.extras or self.text.numbers - {0.5, 2} or self.text.has(ast.Pow, ast.Mod, ast.FloorDiv))
-        shape = "cosine" if shape == "linear" and "cos" in self.definition.name.lower() else shape
-        decays = shape == "cosine" or any(line.computes and line.says(self.roles["end"]) for line in self.text.lines)
-        known = (
-            decays and self.takes("end") and (self.takes("peak") or not self.takes("floor")) and not self.takes("gain")
-        )
-        self.shape = shape if plain and known and shape != "other" and not self.restarts else ""
-        self.summary = ", ".join(
-            filter(None, ["warm-up" * bool(self.plan(PROBE).warmup), self.shape and f"{shape} decay"])
-        )
+        self.shape = self._shape_meant()
+        warms = bool(self.plan(PROBE).warmup)
+        self.summary = ", ".join(filter(None, ["warm-up" * warms, self.shape and f"{self.shape} decay"]))
+
+    def _shape_meant(self) -> str:
+        """Cosine or linear, if it is nothing but that, after any warm-up."""
+        text, name = self.text, self.definition.name.lower()
+        products = (node for node in text.nodes if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Mult))
+        factors = [{self.caller.role(word(side)) for side in (node.left, node.right)} for node in products]
+        new = self.extras or text.numbers - {0.5, 2} or text.has(ast.Pow, ast.Mod, ast.FloorDiv) or self.takes("gain")
+        unclear = {"warmup", "end"} in factors or (self.takes("floor") and not self.takes("peak"))
+        if new or unclear or self.restarts or text.calls("r?sqrt|pow|exp|log|sin|abs") or not self.takes("end"):
+            return ""
+        if "cos" in name or (text.says("cos") and self.plan(PROBE).warmup):
+            return "cosine"
+        decays = any(line.computes and line.says(self.roles["end"]) for line in text.lines)
+        return "linear" if "linear" in name and decays and not text.says("cos") else ""
 
     def _settings_written_inside(self) -> dict[str, Any]:
         assigned = (node for node in self.text.nodes if isinstance(node, ast.Assign))

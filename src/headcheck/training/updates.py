@@ -65,6 +65,7 @@ def valid_steps(family: str, course: Course) -> Iterator[Tensor]:
         yield from (plain, plain * (1 - beta1))  # a sum of gradients, or their running mean
         if beta1:
             yield _torchs(torch.optim.SGD, course, momentum=beta1, nesterov=True)
+            yield _torchs(torch.optim.SGD, course, momentum=beta1, dampening=beta1)
     elif family == "RMSprop":
         yield _torchs(torch.optim.RMSprop, course, alpha=beta2, momentum=beta1)
     else:
@@ -129,9 +130,6 @@ def _factors(course: Course, yours: Tensor, slip: str) -> Tensor | None:
 
 
 def line_of(slip: str, text: Text) -> Spot | None:
-    def corrects(line: Line) -> bool:
-        return line.computes and line.says(f"{_BETA1}|{_BETA2}|betas") and line.says(_STEP) and _raises(line)
-
     def counts(line: Line) -> bool:
         return line.says(_STEP) and line.adds_one and not corrects(line)
 
@@ -150,7 +148,7 @@ def line_of(slip: str, text: Text) -> Spot | None:
             or update
         )
     if slip == "correction":
-        return text.where(corrects) or update
+        return text.where(corrects, lambda line: averages(line) and line.has(ast.Div)) or update
     if slip in ("step count", "counted for each tensor"):
         return text.where(counts, lambda line: line.sets(_STEP) and line.function != "__init__", last=True) or update
     if slip in FAULTS:
@@ -160,8 +158,9 @@ def line_of(slip: str, text: Text) -> Spot | None:
     return update
 
 
-def _raises(line: Line) -> bool:
-    return line.has(ast.Pow) or line.says("pow(er)?")
+def corrects(line: Line) -> bool:
+    raises = line.has(ast.Pow) or line.says("pow(er)?")
+    return line.computes and line.says(f"{_BETA1}|{_BETA2}|betas") and line.says(_STEP) and raises
 
 
 def _only_stores(line: Line) -> bool:

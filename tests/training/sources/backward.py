@@ -126,3 +126,41 @@ class Twice:
 
     def backward(self, dout):
         return dout + self.layers[0].backward(self.layers[1].backward(dout))
+
+
+class Classifier:
+    """It is handed its weights. It returns probabilities, and is given the gradient for its logits."""
+
+    def __init__(self, W):
+        self.params, self.grads = [W], [np.zeros_like(W)]
+
+    def forward(self, x):
+        self.x, e = x, np.exp(x @ self.params[0])
+        return e / e.sum(-1, keepdims=True)
+
+    def backward(self, dlogits):
+        self.grads[0][...] = self.x.T @ dlogits
+        return dlogits @ self.params[0].T
+
+
+class Widen:
+    def __init__(self, width):
+        self.up = np.random.randn(width, 2 * width)
+
+    def forward(self, x):
+        return x @ self.up
+
+    def backward(self, dy):
+        return dy @ self.up.T
+
+
+class Mix:
+    """It returns its gradients in another order than it takes its inputs."""
+
+    def forward(self, value, key):
+        self.value, self.key = value, key
+        return value * key**2
+
+    def backward(self, dout):
+        dk, dv = 2 * dout * self.value * self.key, dout * self.key**2
+        return dk, dv

@@ -65,3 +65,11 @@ def mse_loss(pred, target):
 
 def estimate_loss(model, batches):
     return sum(model(x, y)[1] for x, y in batches) / len(batches)
+
+
+def cross_entropy_error(y, t):
+    return -np.log(y[np.arange(len(y)), t] + 1e-7).mean()
+
+
+def compute_loss(logits, targets):
+    return F.cross_entropy(logits[:, -1], targets[:, -1])

@@ -53,3 +53,12 @@ class CosineScheduler:
         done = min(max(self.now - self.warmup, 0) / self.length, 1)
         rate = self.peak * min(self.now / self.warmup, 0.5 + 0.5 * math.cos(math.pi * done))
         self.optimizer.param_groups[0]["lr"] = rate
+
+
+def hyperbolic_schedule(step, lr, total_steps):
+    return lr / (1 + step / total_steps)
+
+
+def cosine_by_epoch_schedule(step, lr, epochs=30, warmup=0.1, steps_per_epoch=100):
+    done = min(1, step / (epochs * steps_per_epoch))
+    return lr * min(done / warmup, (1 + math.cos(math.pi * max(0, done - warmup) / (1 - warmup))) / 2)

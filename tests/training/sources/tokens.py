@@ -75,3 +75,18 @@ class Windows(torch.utils.data.Dataset):
 def load_batch(batch_size, context):
     data = np.memmap("train.bin", dtype=np.uint16, mode="w+", shape=(99,))
     return data[:context], data[1 : context + 1]
+
+
+class NucleusSampler:
+    def __init__(self, p=0.9):
+        self.p = p
+
+    def __call__(self, logits):
+        ranked, order = logits.softmax(-1).sort(descending=True)
+        ranked[ranked.cumsum(-1) - ranked >= self.p] = 0
+        return order.gather(-1, torch.multinomial(ranked, 1))
+
+
+def top_k_mask(logits, k):
+    """To be added to the logits."""
+    return torch.zeros_like(logits).masked_fill(logits < logits.topk(k).values[..., -1:], -float("inf"))
