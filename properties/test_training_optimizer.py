@@ -10,13 +10,13 @@ from headcheck.suite.training import Optimizer, close
 def test_state_carries_over(optimizer: Optimizer, case: Case) -> None:
     """The same gradient gives another step after another past.
 
-    Momentum is a memory of earlier gradients.
+    Momentum is a memory of earlier gradients. One past here is so contrary that it turns even a sign round.
     """
     course = optimizer.course(case)
-    past, present = course.gradients[:2]
+    present = course.gradients[0]
     one, other = (
-        optimizer.steps(replace(course, gradients=[[size * gradient for gradient in past], present]))[-1]
-        for size in (30, -10)
+        optimizer.steps(replace(course, gradients=[[size * gradient for gradient in present], present]))[-1]
+        for size in (1, -300)
     )
     require(not close(one, other), "Its second step is the same, whatever the first gradient was.")
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from headcheck.suite import catalogue
+from headcheck.suite import Case, catalogue
 from headcheck.suite.training import TRAINING_KINDS
 
 FOUND = {
@@ -27,7 +27,7 @@ FOUND = {
         "CosineScheduler hyperbolic_schedule cosine_by_epoch_schedule"
     },
     "tokens.py": {
-        "sampler": "gumbel_sample sample_by_race sample_token nucleus_filter generate NucleusSampler",
+        "sampler": "gumbel_sample sample_by_race sample_token nucleus_filter generate NucleusSampler sample_top_p",
         "batcher": "get_batch batches next_token_batch Windows",
     },
 }
@@ -115,3 +115,8 @@ def test_a_wrong_inner_backward_pass_is_reported_once(source, examined):
 def test_a_leftover_helper_whose_data_is_gone_changes_no_status(source, examined):
     leftover = "\ndef next_batch(context):\n    return text[:context], text[1 : context + 1]\n"
     assert examined(source("reference/loss.py") + leftover).status == "passed"
+
+
+def test_an_optimiser_of_signs_passes_on_the_smallest_weights(source, examined):
+    smallest = tuple(Case(seed=seed) for seed in range(1030, 1045))
+    assert examined(source("optimizers.py"), ["Lion"], cases=smallest).status == "passed"

@@ -174,5 +174,7 @@ class Batcher(Part):
             return any(isinstance(node, ast.Subscript) for node in nodes(line.node)) and line.function != "__len__"
 
         named = "(batch)?(y|target|label|tgt|next|output).*"
-        spot = where(lambda line: line.says(named) and cuts(line), lambda line: line.sets(named))
+        spot = where(
+            lambda line: (line.says(named) and cuts(line)) or (line.sets(named) and not line.has(ast.List, ast.Call))
+        )
         return Slip(fault, spot or where(cuts, last=True))

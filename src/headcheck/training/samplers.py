@@ -26,6 +26,7 @@ _OTHER_OPERATIONS = ".*(penal|repetition|typical|minp|ngram|mirostat).*|tanh"
 _THRESHOLDS = ".*(kth|min|thresh|cutoff|floor).*|v|values"
 _KNOBS = ("temperature", "k", "p")
 SPECIAL = 4  # the lowest ids are never likely: they serve as the prompt, and as any end-of-text token
+_SPARE = SPECIAL - 1
 _DRAWS = {True: 20_000, False: 800}  # as rows of one call, or as calls
 # For one token in one sample. A run compares under 100,000, so it raises a false alarm less than once in 10 million.
 FALSE_ALARMS = 1e-12
@@ -162,6 +163,13 @@ class Sampler(Part):
         """With the temperature at 1, and no cut, unless `knobs` says otherwise."""
         off = {"temperature": 1.0, "k": self._off("k", len(logits)), "p": self._off("p", 1.0)}
         values = off | knobs | {"random": True, "new": 1, "context": 16, "end": 0, "vocabulary": len(logits)}
+        if values["p"] == 1:  # a running sum can round to above 1, and that must cut a spare token, not a likely one
+            logits, heat = logits.clone(), values["temperature"]
+            logits[_SPARE] = heat * ((logits / heat).logsumexp(0) - 11)
+        found = self._draw(logits, draws, values)
+        return Sample(found.shares.index_fill(0, torch.tensor(_SPARE), 0.0), found.draws)
+
+    def _draw(self, logits: Tensor, draws: int, values: dict[str, Any]) -> Sample:
         if not self._draws:
             return Sample(self._distribution(self._call(logits, 1, values), logits), math.inf)
         draws = draws or _DRAWS[self.way.together]
@@ -239,7 +247,9 @@ class Sampler(Part):
             return line.has(ast.Compare) and not line.is_head
 
         spots = {
-            "temperature-wrong": where(lambda line: uses("temperature")(line) and line.computes),
+            "temperature-wrong": where(
+                lambda line: line.says(roles["temperature"]) and line.has(ast.BinOp, ast.AugAssign), uses("temperature")
+            ),
             "top-k-wrong": where(
                 lambda line: compares(line) and line.says(_THRESHOLDS) and not uses("p")(line), uses("k")
             ),

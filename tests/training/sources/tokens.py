@@ -90,3 +90,9 @@ class NucleusSampler:
 def top_k_mask(logits, k):
     """To be added to the logits."""
     return torch.zeros_like(logits).masked_fill(logits < logits.topk(k).values[..., -1:], -float("inf"))
+
+
+def sample_top_p(probs, top_p):
+    ranked, order = probs.float().sort(descending=True)
+    ranked[ranked.cumsum(-1) - ranked > top_p] = 0
+    return order.gather(-1, torch.multinomial(ranked, 1))
