@@ -20,9 +20,10 @@ import torch
 from tabulate import tabulate
 
 from headcheck.guard import diverted
-from headcheck.loop import report, script
+from headcheck.loop import report
 from headcheck.loop.code import Code
 from headcheck.loop.request import Request
+from headcheck.loop.script import Script
 from headcheck.loop.watching import Pace, Watcher
 
 SIZES = {  # batch, context, width, layers
@@ -73,7 +74,7 @@ for step in range({steps}):
 
 def unwatched(path: Path) -> float:
     began = time.process_time()
-    assert script.run(Code(path), [], str).kind == "finished"
+    assert Script(Code(path)).run().kind == "finished"
     return time.process_time() - began
 
 
@@ -81,7 +82,7 @@ def watched(path: Path, steps: int) -> float:
     began, code, watcher = time.process_time(), Code(path), Watcher(Pace(steps))
     with diverted():
         with watcher.watching():
-            watcher.record.ending = script.run(code, [], str)
+            watcher.record.ending = Script(code).run()
         watcher.close()
         result = report.of_loop(watcher.record, code, Request(str(path)))
     assert result.status == "passed" and len(watcher.record.steps) == steps

@@ -144,3 +144,32 @@ def test_a_file_as_windows_saves_it(script, watch):
     path = Path(script(("    optimizer.zero_grad()\n", "")))
     path.write_bytes(b"\xef\xbb\xbf" + path.read_bytes().replace(b"\n", b"\r\n"))
     assert [finding.code for finding in watch(str(path), steps=3).findings] == ["loss.backward()"]
+
+
+def test_a_first_model_without_attention_is_passed_over(script, watch):
+    bigram = """
+bigram = nn.Embedding(len(alphabet), len(alphabet))
+descent = torch.optim.SGD(bigram.parameters(), 0.1)
+while True:
+    x, y = get_batch()
+    descent.zero_grad()
+    F.cross_entropy(bigram(x).mT, y).backward()
+    descent.step()
+class Attention("""
+    report = watch(script(("class Attention(", bigram), ("    optimizer.zero_grad()\n", "")), steps=3)
+    assert [(finding.fault, finding.code) for finding in report.findings] == [
+        ("gradients-not-zeroed", "loss.backward()")
+    ]
+
+
+def test_a_script_that_is_written_to_be_run_as_a_module(script, watch):
+    Path("project/training").mkdir(parents=True)
+    Path("project/sizes.py").write_text("WIDTH = 8\n")
+    imports = "from project import sizes\nfrom ..sizes import WIDTH\nassert __doc__.startswith('A tiny')\nalphabet = "
+    assert watch(script(("alphabet = ", imports), name="project/training/train.py"), steps=2).status == "passed"
+
+
+def test_parts_that_the_script_calls_itself_are_named_as_parts_of_their_model(script, watch):
+    calls = "model.head(model.body(model.tokens(source), model.tokens(given)))"
+    report = watch(script(("model(source, given)", calls), source="pairs"), steps=2)
+    assert [report.training.layers[end].name for end in (0, -1)] == ["tokens", "head"]

@@ -25,14 +25,15 @@ def edits(name):
 @pytest.mark.parametrize("name", LOOPS)
 def test_a_loop_gets_its_verdict(name, script, watch):
     (source, swaps), fault = edits(name), LOOPS[name].get("fault")
+    severity = fault and LOOPS[name].get("severity", FAULTS[fault].severity)
     report = watch(script(*swaps, source=source), steps=STEPS)
     findings = [finding for finding in report.findings if finding.severity != "note"]
-    assert [(f.fault, f.severity) for f in findings] == ([(fault, FAULTS[fault].severity)] if fault else []), findings
+    assert [(f.fault, f.severity) for f in findings] == ([(fault, severity)] if fault else []), findings
     if fault:
         assert LOOPS[name]["at"] in findings[0].code
     else:
         assert report.training.steps == STEPS
-    assert report.status == ("failed" if fault and FAULTS[fault].severity == "error" else "passed"), report.checks
+    assert report.status == ("failed" if severity == "error" else "passed"), report.checks
 
 
 def test_every_fault_of_the_loop_is_planted():

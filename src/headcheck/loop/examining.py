@@ -13,14 +13,17 @@ from pathlib import Path
 from types import FrameType
 
 import torch
+from torch import nn
 
 from headcheck.checking import Options
 from headcheck.guard import diverted
 from headcheck.guard.settings import restored
-from headcheck.loop import report, script, surroundings
+from headcheck.loop import report, surroundings
 from headcheck.loop.code import Code, their_frames
 from headcheck.loop.model import check_model
+from headcheck.loop.record import Record
 from headcheck.loop.request import Request
+from headcheck.loop.script import Script
 from headcheck.loop.watching import Pace, Watcher
 from headcheck.results import CheckResult, Ignored, Report
 from headcheck.running.mishaps import describe
@@ -36,17 +39,34 @@ def examine(request: Request, on_steps: Callable[[int], None], on_loop: Callable
         if problem.kind != "syntax":
             return request.unfinished(problem.message)
         return request.crashed(problem.message, problem.place, code.line(problem.place) if problem.place else "")
-    watcher, last_words = Watcher(Pace(request.steps, request.seconds)), surroundings.prepare()
-    with diverted():
-        with restored([]), _minding(watcher, on_steps), watcher.watching():
-            ending = script.run(code, request.arguments, last_words)
+    script = Script(code, request.arguments, surroundings.prepare())
+
+    def watch() -> tuple[Record, nn.Module | None, Report]:
+        watcher = Watcher(Pace(request.steps, request.seconds))
+        with _minding(watcher, on_steps), watcher.watching():
+            ending = script.run()
         watcher.record.ending = watcher.stop.ending if watcher.stop else ending
         model = watcher.close()
-        loop = report.of_loop(watcher.record, code, request)
+        return watcher.record, model, report.of_loop(watcher.record, code, request)
+
+    with diverted():
+        with restored([]):
+            record, model, loop = watch()
+            # A notebook often trains a bigram or an MLP first, and its transformer further down.
+            while (
+                record.ending.kind == "stopped"
+                and not record.attends
+                and loop.status == "passed"
+                and script.trains_again
+            ):
+                later = watch()
+                if not later[0].backwards:
+                    break
+                record, model, loop = later
         if model is None or not request.checks_model:
             return loop
         name = type(model).__name__
-        if not watcher.record.attends and watcher.record.backwards:
+        if not record.attends and record.backwards:
             return replace(loop, ignored=[Ignored(name, "it has no attention, so only the loop was checked")])
 
         def without_model(reason: str) -> Report:

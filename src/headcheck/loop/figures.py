@@ -12,7 +12,8 @@ MOST_LAYERS = 48  # beyond which they are gathered under their parents
 
 
 def figures(record: Record, unseen: list[str]) -> Training:
-    first = next((each.batch for each in record.backwards[:1] if each.batch), None)
+    untrained = record.backwards[: record.steps[0].passes] if record.steps else record.backwards
+    first = next((each.batch for each in untrained if each.batch), None)
     rates = [max(step.rates) for step in record.steps if step.rates]
     return Training(
         steps=len(record.steps),

@@ -7,6 +7,7 @@ from typing import Literal
 
 from headcheck.loop.code import Spot, Stack
 
+CONVINCING = 10  # positions, over all the batches that were read
 Action = Literal["backward", "read", "clip", "scale", "unscale", "update", "clear"]
 
 
@@ -15,6 +16,8 @@ class Trail:
     """Where a tensor of ids came from. Copies and reshapes share one trail, and a cut or a stack starts another."""
 
     cuts: tuple[Spot, ...] = ()  # the latest lines that made it or sliced it
+    drawn: bool = False  # at random, and so no text
+    predicted: bool = False  # the likeliest of some scores
 
 
 @dataclass
@@ -26,6 +29,9 @@ class Batch:
     value: float | None = None  # the mean cross-entropy of a target, however the script scales or sums it
     classes: int = 0
     shift: int | None = None  # how far ahead of its input each target is, where the targets are the inputs at all
+    telling: int = 0  # positions that show it
+    drawn: bool = False  # the inputs are random numbers
+    wrong_axis: bool = False  # the softmax is over positions or samples
     causal: bool | None = None  # measured only when the shift is wrong
     cuts: tuple[Spot, ...] = ()  # that made the targets and not the inputs
     handed_twice: Stack = ()  # the call that gave the model one tensor as both inputs and targets
@@ -40,8 +46,13 @@ class Backward:
     finite: bool = True  # the loss
     batch: Batch | None = None
     dropout_off: bool = False
+    elsewhere: Stack = ()  # a line that then looked for gradients on weights that it had not reached
     switched: Stack = ()  # the latest call that put a model in eval mode
     cleared: Stack | None = None  # set if all its gradients were cleared unused; empty if no line was seen to do it
+
+    @property
+    def is_wasted(self) -> bool:
+        return self.cleared is not None or bool(self.elsewhere)
 
 
 @dataclass
@@ -69,7 +80,7 @@ class Evaluation:
     """Losses from one line that no backward pass used."""
 
     stack: Stack
-    stock: bool  # one of PyTorch's losses. Anything else may be no loss at all
+    stock: bool  # one of PyTorch's losses, or an accuracy. Anything else may be no loss at all
     dropout_on: bool
     with_graph: bool
     count: int = 0
@@ -98,6 +109,7 @@ class Optimiser:
     rates: list[tuple[float, ...]] = field(default_factory=list)
     scheduler: Stack | None = None  # where one was built on it
     scheduler_stepped: bool = False
+    scheduler_name: str = ""  # of the variable that holds a hand-written one
 
 
 @dataclass
@@ -115,9 +127,10 @@ class Record:
     evaluations: dict[tuple[Stack, bool], Evaluation] = field(default_factory=dict)
     weights: list[Weight] = field(default_factory=list)
     optimisers: list[Optimiser] = field(default_factory=list)
+    scheduled: set[Spot] = field(default_factory=set)  # lines that stepped a scheduler
     resting: set[int] = field(default_factory=set)  # the models that were in eval mode at the end
     has_dropout: bool = False
-    attends: bool = False  # it multiplied two tensors of which neither is a weight
+    attends: bool = False  # a model multiplied two tensors of which neither is a weight
     evaluated_at: int | None = None  # how many steps had been taken when a loss was first only reported
     replayed: int = 0  # calls of a long evaluation that were answered with an earlier result
     left_the_gpu: bool = False
@@ -126,6 +139,15 @@ class Record:
     @property
     def batches(self) -> list[Batch]:
         return [backward.batch for backward in self.backwards if backward.batch]
+
+    @property
+    def shift(self) -> int | None:
+        """The one that most batches show, if enough positions do."""
+        for shift in {batch.shift for batch in self.batches}:
+            showing = [batch.telling for batch in self.batches if batch.shift == shift]
+            if 2 * len(showing) > len(self.batches) and sum(showing) >= CONVINCING:
+                return shift
+        return None
 
     def is_evaluation(self, seen: Evaluation) -> bool:
         """Whether it is a loss that is only reported, and not a try of the model or a logarithm for some other end."""

@@ -51,8 +51,7 @@ def with_model(loop: Report, model: Report) -> Report:
         loop,
         components=loop.components + model.components,
         checks=checks + [check for check in model.checks if check.component or check.outcome != "passed"],
-        findings=findings
-        + [finding for finding in model.findings if finding.message not in {f.message for f in findings}],
+        findings=findings + [finding for finding in model.findings if finding.component or finding.severity != "note"],
     )
     return _tidied(whole, model.sources | loop.sources)
 
@@ -98,13 +97,12 @@ def _finding(slip: Slip, check: CheckResult, code: Code, strict: bool) -> Findin
 
 
 def _summary(record: Record) -> str:
-    shifts = {batch.shift for batch in record.batches}
     passes = record.steps[-1].passes if record.steps else 0
     stepping = [each.kind for each in record.optimisers if each.steps]
     words = [
         " and ".join(dict.fromkeys(stepping)) or "hand-written updates" * bool(record.steps),
         f"{passes} backward passes to a step" * (passes > 1),
-        "next-token targets" * (1 in shifts),
+        "next-token targets" * (record.shift == 1),
         "clipped" * any(mark.kind == "clip" for mark in record.marks),
     ]
     return ", ".join(filter(None, words))

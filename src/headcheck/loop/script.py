@@ -9,7 +9,9 @@ import sys
 import textwrap
 import traceback
 import types
+from collections import deque
 from collections.abc import Callable, Sequence
+from pathlib import Path
 
 from headcheck.guard import current_diversion
 from headcheck.loop.code import Code, Stack, is_theirs, spot_of
@@ -33,31 +35,49 @@ class OurFault(BaseException):
     """Carries an error of headcheck's own past the script's `except Exception`."""
 
 
-def run(code: Code, arguments: Sequence[str], last_words: Callable[[], str]) -> Ending:
-    """The script's module stays `__main__`, since its classes are still to be checked."""
-    module = types.ModuleType("__main__")
-    module.__file__ = str(code.script)
-    if code.main.cells:
-        os.chdir(code.script.parent)
-        vars(module).update(display=print, __unknown__=lambda: None)
-        lines = code.main.text.splitlines(keepends=True)
-        linecache.cache[module.__file__] = (len(code.main.text), None, lines, module.__file__)
-    sys.modules["__main__"] = module
-    sys.argv = [module.__file__, *arguments]
-    sys.path.insert(0, str(code.script.parent))
-    try:
-        exec(compile(_tree(code), module.__file__, "exec", dont_inherit=True), vars(module))
-    except Stop as stop:
-        return stop.ending
-    except OurFault as fault:
-        return Ending("prevented", describe(fault.__cause__ or fault))
-    except SystemExit as error:
-        return _exited(error, last_words())
-    except BaseException as error:
-        return _raised(error)
-    finally:
-        sys.settrace(None)
-    return Ending("finished")
+class Script:
+    """Its module stays `__main__`, since its classes are still to be checked."""
+
+    def __init__(self, code: Code, arguments: Sequence[str] = (), last_words: Callable[[], str] = str) -> None:
+        self._file, self._last_words = str(code.script), last_words
+        body = code.main.tree.body
+        self._futures = [node for node in body if getattr(node, "module", "") == "__future__"]
+        self._waiting = deque(body)
+        self._module = sys.modules["__main__"] = types.ModuleType("__main__")
+        vars(self._module).update(__file__=self._file, __doc__=ast.get_docstring(code.main.tree, clean=False))
+        sys.argv = [self._file, *arguments]
+        sys.path.insert(0, str(code.script.parent))
+        if code.main.cells:
+            os.chdir(code.script.parent)
+            vars(self._module).update(display=print, __unknown__=lambda: None)
+            linecache.cache[self._file] = (len(code.main.text), None, code.main.text.splitlines(True), self._file)
+        elif code.script.is_relative_to(Path.cwd()):  # so that one written for `python -m package.train` runs too
+            sys.path.append(os.getcwd())
+            self._module.__package__ = ".".join(code.script.parent.relative_to(Path.cwd()).parts)
+
+    @property
+    def trains_again(self) -> bool:
+        """Whether what is left of it defines another model, or has a loop of its own."""
+        left = [node for statement in self._waiting for node in ast.walk(statement)]
+        return any(isinstance(node, ast.ClassDef) or getattr(node, "attr", "") == "backward" for node in left)
+
+    def run(self) -> Ending:
+        """Called again, it goes on with the top-level statement after the one that was stopped."""
+        try:
+            while self._waiting:
+                statement = ast.Module([*self._futures, self._waiting.popleft()], [])
+                exec(compile(statement, self._file, "exec", dont_inherit=True), vars(self._module))
+        except Stop as stop:
+            return stop.ending
+        except OurFault as fault:
+            return Ending("prevented", describe(fault.__cause__ or fault))
+        except SystemExit as error:
+            return _exited(error, self._last_words())
+        except BaseException as error:
+            return _raised(error)
+        finally:
+            sys.settrace(None)
+        return Ending("finished")
 
 
 def insist(stop: Stop, frames: list[types.FrameType]) -> None:
@@ -71,13 +91,6 @@ def insist(stop: Stop, frames: list[types.FrameType]) -> None:
     sys.settrace(lambda *_: None)
     for frame in frames:
         frame.f_trace = trace
-
-
-def _tree(code: Code) -> ast.Module:
-    """A notebook's cells may each begin with an import from `__future__`, which one module may not."""
-    body = code.main.tree.body
-    is_later = (lambda node: getattr(node, "module", "") != "__future__") if code.main.cells else (lambda node: True)
-    return ast.Module(sorted(body, key=is_later), [])
 
 
 def _stack(error: BaseException) -> Stack:

@@ -24,6 +24,7 @@ def prepare() -> Callable[[], str]:
     os.environ.update(ENVIRONMENT)
     sys.dont_write_bytecode = True
     multiprocessing.current_process().daemon = False  # so that the script may start processes of its own
+    multiprocessing.set_start_method(None, force=True)  # and choose how
     trackers.switch_off()
     _run_eagerly()
     _load_data_here()

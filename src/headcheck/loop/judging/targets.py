@@ -20,29 +20,36 @@ def targets_are_the_next_tokens(record: Record, code: Code) -> Verdict:
     batches = record.batches
     if not batches:
         return NO_LOSS if record.backwards else Unseen("a loss", matters=False)
-    if any(batch.shift == 1 for batch in batches):
-        return None
-    batch = batches[-1]
     if 2 * sum(each.scrambled for each in batches) > len(batches):
         evidence = "The targets are the next tokens, but not once they are paired with the logits."
-        return Slip("loss-misaligned", innermost(batch.loss), evidence)
-    if batch.shift is None or 2 * sum(each.shift == batch.shift for each in batches) <= len(batches):
+        return Slip("loss-misaligned", innermost(batches[-1].loss), evidence)
+    if record.shift == 1:
+        return None
+    if record.shift is None:
         return Unseen("targets that are the model's own inputs", matters=False)
-    fault, which = _WRONG_SHIFTS[batch.shift]
+    batch = next(each for each in reversed(batches) if each.shift == record.shift)
+    fault, which = _WRONG_SHIFTS[record.shift]
     evidence = f"The target of each position is {which}."
     spot = innermost(batch.cuts, batch.handed_twice, batch.loss)
-    if others := [str(code.place(cut)) for cut in dict.fromkeys(batch.cuts[:-1]) if cut != spot and batch.shift == 2]:
+    if others := [str(code.place(cut)) for cut in batch.cuts if cut != spot and record.shift == 2]:
         evidence += f" The targets are also cut at {others[-1]}."
-    if batch.causal is False:
-        message = "The model is asked to copy tokens that it can see. That is right only for an exercise in copying."
+    if batch.causal:
+        return Slip(fault, spot, evidence)
+    if batch.causal is False and batch.drawn:
+        message = "The model is asked to copy random tokens that it can see, which is taken to be an exercise."
         return Slip(None, spot, evidence, message, "note")
-    return Slip(fault, spot, evidence, severity=None if batch.causal else "warning")
+    guess = "This is a guess: the model was not seen to hide later tokens, so copying may be what you meant."
+    return Slip(fault, spot, f"{evidence} {guess}", severity="warning")
 
 
 def loss_takes_logits(record: Record, code: Code) -> Verdict:
-    """A loss that applies softmax itself is given logits."""
+    """The loss applies softmax once, over the vocabulary."""
     if not record.batches:
         return Unseen("a cross-entropy", matters=False)
+    if all(batch.wrong_axis for batch in record.batches):
+        message = "The loss normalises over positions or samples, and not over the vocabulary."
+        evidence = "`cross_entropy` takes axis 1 for the classes, so flatten the logits to (positions, vocabulary)."
+        return Slip("softmax-wrong-axis", innermost(record.batches[-1].loss), evidence, message)
     if not all(batch.probabilities for batch in record.batches):
         return None
     evidence = "Every row that `cross_entropy` was given is positive and sums to 1."

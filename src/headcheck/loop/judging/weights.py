@@ -6,10 +6,11 @@ from headcheck.loop.code import Code
 from headcheck.loop.record import Record, Weight
 from headcheck.reports.words import count, listed
 
-from .calls import may_yet_step
+from .calls import may_yet_step, where_built
 from .verdict import NO_STEPS, Slip, Unseen, Verdict, innermost, learns
 
 NEVER = "weights-never-updated"
+OTHER_WEIGHTS = "The optimiser holds other weights than those that the loss is worked out from."
 FEWEST_WASTED = 3  # backward passes, since a script may try one or two before it trains
 MOST_NAMED = 3
 
@@ -17,7 +18,7 @@ MOST_NAMED = 3
 def weights_are_updated(record: Record, code: Code) -> Verdict:
     """Each step applies a gradient to the model's weights."""
     if not record.steps:
-        return _without_a_step(record)
+        return _without_a_step(record, code)
     if not learns(record):
         return _without_a_gradient(record)
     trained = [weight for weight in record.weights if weight.has_gradient]
@@ -25,7 +26,7 @@ def weights_are_updated(record: Record, code: Code) -> Verdict:
         return None
     stepping = [each for each in record.optimisers if each.steps]
     rates = {rate for step in record.steps for rate in step.rates}
-    if len(rates) > 1 or (any(each.scheduler for each in stepping) and may_yet_step(record, code)):
+    if len(rates) > 1 or (any(each.scheduler is not None for each in stepping) and may_yet_step(record, code)):
         return Unseen("a step that changes the weights: the rate is still too near zero", vital=True)
     at_rate = f", at a rate of {max(rates):g}," if rates else ""
     spot = innermost(*(each.scheduler or each.built for each in stepping), record.steps[-1].stack)
@@ -40,8 +41,8 @@ def every_weight_is_updated(record: Record, code: Code) -> Verdict:
     trained = {weight.model for weight in record.weights if weight.updated}
     missed = [weight for weight in missed if weight.model in trained or weight.model not in record.resting]
     idle = [each for each in record.optimisers if not each.steps and _holds_any(each.weights, missed)]
-    if idle and may_yet_step(record, code):
-        return Unseen(f"a step of the optimiser built at {code.place(idle[0].built[-1])}")
+    if idle and may_yet_step(record, code, unless="sched"):
+        return Unseen("a step of one of the optimisers")
     if not missed:
         return None
     names = [f"`{weight.name}`" for weight in missed if weight.name][:MOST_NAMED]
@@ -54,7 +55,7 @@ def every_weight_is_updated(record: Record, code: Code) -> Verdict:
         return Slip("optimizer-misses-parameters", innermost(record.steps[-1].stack), evidence, message)
     built = (each.built for each in record.optimisers if each.steps)
     is_sure = any(weight.model in trained for weight in missed)  # another model may be a teacher, or a fixed encoder
-    spot = innermost(*built, record.steps[-1].stack)
+    spot = innermost(*built) or where_built(record.steps[-1].stack, code)
     return Slip("optimizer-misses-parameters", spot, evidence, severity=None if is_sure else "warning")
 
 
@@ -62,20 +63,23 @@ def _holds_any(held: list[Weight], wanted: list[Weight]) -> bool:
     return not set(map(id, held)).isdisjoint(map(id, wanted))
 
 
-def _without_a_step(record: Record) -> Verdict:
+def _without_a_step(record: Record, code: Code) -> Verdict:
     passes = record.backwards
     looped = [each for each in passes if each.stack == passes[-1].stack]
-    wasted = [each for each in looped if each.cleared is not None]
+    wasted = [each for each in looped if each.is_wasted]
     if len(wasted) < FEWEST_WASTED and not (record.ending.kind == "finished" and len(looped) >= FEWEST_WASTED):
         after = f", though `backward` ran {count(len(passes), 'time')}" if passes else ""
         return Unseen(f"a step that updates the weights{after}", vital=True)
     if not any(weight.passes > 1 for weight in record.weights):
         return Unseen("a step: each backward pass reaches new tensors, which cannot be followed", vital=True)
+    evidence = f"After {len(looped)} backward passes every weight is as it was."
+    if elsewhere := wasted and wasted[-1].elsewhere:
+        return Slip(NEVER, where_built(elsewhere, code), evidence, OTHER_WEIGHTS)
     # The step belongs after the last thing that is done to the gradients.
     done = [mark.stack for mark in record.marks if mark.kind != "clear"]
     last = max(stack for stack in done if len(stack) <= len(looped[-1].stack))
     message = "The gradients are worked out, and no step ever applies them to the weights."
-    return Slip(NEVER, innermost(last), f"After {len(looped)} backward passes every weight is as it was.", message)
+    return Slip(NEVER, innermost(last), evidence, message)
 
 
 def _without_a_gradient(record: Record) -> Verdict:
@@ -89,7 +93,6 @@ def _without_a_gradient(record: Record) -> Verdict:
         message = "No gradient reaches the weights: the loss is cut off from them, or does not depend on them."
         return Slip(NEVER, innermost(backward.stack), evidence, message)
     if stepping and not any(each.weights for each in stepping):
-        message = "The optimiser holds other weights than those that the loss is worked out from."
-        return Slip(NEVER, innermost(stepping[0].built, step.stack), evidence, message)
+        return Slip(NEVER, innermost(stepping[0].built, step.stack), evidence, OTHER_WEIGHTS)
     cleared = innermost(*(each.cleared for each in record.backwards), step.stack)
     return Slip(NEVER, cleared, evidence, "The gradients are cleared after `backward` and before the step.")

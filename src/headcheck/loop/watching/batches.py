@@ -15,11 +15,13 @@ from torch.autograd.graph import Node
 from headcheck.loop.record import Batch
 
 from .forward import Forward, Lookup, Loss, notes_on, number_of
+from .padding import counted_padding
 
 UNCOUNTED = -1
 SHIFTS = (1, 0, 2, -1)  # in the order of trying
 AGREEMENT = 0.95  # of the targets, since one that is already predicted well can hide in the gradient
-FEWEST = 6  # positions that show anything
+FEWEST = 3  # positions that show anything
+_TURNS = (torch.Tensor.contiguous, torch.t)  # time may be either axis
 _SOFTMAX = ("Softmax", "Logsumexp", "ExpBackward")
 
 
@@ -38,17 +40,20 @@ def read(loss: torch.Tensor, forward: Forward, nodes: set[int]) -> Batch | None:
     batch.probabilities = main.takes_logits and _are_probabilities(main.scores)
     lookups = [each for table in forward.lookups.values() for each in table if _holds_tokens(each, nodes)]
     pairs = [(lookup, targets) for each in wanted for lookup in lookups for targets in _laid_like(lookup.ids, each)]
-    batch.shift, source = _shift(pairs)
-    if source is not None and batch.shift != 1:
-        batch.causal = _is_causal(heads[0], source)
+    batch.shift, batch.telling, sources = _shift(pairs)
+    if sources and batch.shift != 1:
+        causal = {source: _is_causal(heads[0], source) for source in sources}
+        source = max(sources, key=lambda each: causal[each] is not False)  # a decoder's input, before its encoder's
+        batch.causal, batch.handed_twice = causal[source], source.handed_twice
+        batch.drawn = bool(source.trail and source.trail.drawn)
         own = source.trail.cuts if source.trail else ()
         cuts = forward.targets.cuts if forward.targets and forward.targets is not source.trail else ()
         batch.cuts = tuple(cut for cut in cuts if cut not in own) or cuts[-1:]
-        batch.handed_twice = source.handed_twice
-    if source is None and main.targets is not None and heads[0].ndim == 3 and pairs:
+    if not sources and main.targets is not None and heads[0].ndim == 3 and pairs:
         given = [(lookup, targets) for lookup in lookups for targets in _laid_like(lookup.ids, main.targets.cpu())]
         batch.scrambled = _shift(given)[0] == 1
-    batch.padding = next(filter(None, (_padding(lookup.ids, targets, lookups) for lookup, targets in pairs)), None)
+    batch.wrong_axis = bool(sources) and _is_normalised_elsewhere(gradients[0].float())
+    batch.padding = next(filter(None, (counted_padding(lookup, targets, lookups) for lookup, targets in pairs)), None)
     return batch
 
 
@@ -102,22 +107,31 @@ def _laid_like(ids: torch.Tensor, targets: torch.Tensor) -> Iterator[torch.Tenso
         yield targets.reshape(ids.T.shape).T
 
 
-def _shift(pairs: list[tuple[Lookup, torch.Tensor]]) -> tuple[int | None, Lookup | None]:
+def _shift(pairs: list[tuple[Lookup, torch.Tensor]]) -> tuple[int | None, int, list[Lookup]]:
+    """How far ahead the targets are, how many positions show it, and the inputs that they are ahead of."""
     for shift in SHIFTS:
-        for lookup, targets in pairs:
-            if _is_ahead(targets, lookup.ids, shift) or _is_ahead(targets.T, lookup.ids.T, shift):
-                return shift, lookup
-    return None, None
+        showing = [
+            (lookup, _agreeing(turn(targets), turn(lookup.ids), shift)) for lookup, targets in pairs for turn in _TURNS
+        ]
+        if any(count for _, count in showing):
+            return shift, max(count for _, count in showing), [lookup for lookup, count in showing if count]
+    return None, 0, []
 
 
-def _is_ahead(targets: torch.Tensor, ids: torch.Tensor, shift: int) -> bool:
+def _agreeing(targets: torch.Tensor, ids: torch.Tensor, shift: int) -> int:
     """Where the data repeats itself, as padding does, a right shift and a wrong one look alike and do not count."""
-    at = torch.arange(max(-shift, 0), max(ids.shape[1] - max(shift, 1), 1))
     if ids.shape[1] <= max(abs(shift), 1):
-        return False
+        return 0
+    at = torch.arange(max(-shift, 0), ids.shape[1] - max(shift, 1))
     telling = (targets[:, at] >= 0) & (ids[:, at + shift] != ids[:, at + (shift != 1)])
     agrees = (targets[:, at] == ids[:, at + shift])[telling]
-    return len(agrees) >= FEWEST and bool(agrees.float().mean() >= AGREEMENT)
+    return len(agrees) if len(agrees) >= FEWEST and agrees.float().mean() >= AGREEMENT else 0
+
+
+def _is_normalised_elsewhere(gradient: torch.Tensor) -> bool:
+    """The gradient sums to zero along the axis of a softmax, since adding to all its inputs changes nothing."""
+    left = [float(gradient.sum(axis).abs().sum() / gradient.abs().sum()) for axis in range(gradient.ndim)]
+    return left[-1] > 0.01 and min(left[:-1]) < 1e-4
 
 
 def _is_causal(head: torch.Tensor, lookup: Lookup) -> bool | None:
@@ -128,34 +142,3 @@ def _is_causal(head: torch.Tensor, lookup: Lookup) -> bool | None:
     except RuntimeError:  # the table is frozen, or the blocks are checkpointed
         return None
     return not reach.flatten(0, -2)[1:].any()
-
-
-def _padding(ids: torch.Tensor, targets: torch.Tensor, lookups: list[Lookup]) -> tuple[int, int, int] | None:
-    """Padding is a token that is found in runs at one end of the inputs, and hardly anywhere else."""
-    if not any(each.ids is ids and each.rows > 3 for each in lookups):  # a smaller table holds segments
-        return None
-    for turn in (_same, _flipped, torch.t, lambda each: _flipped(each.T)):
-        rows, wanted = turn(ids), turn(targets)
-        token = int(rows[:, -1].mode().values)
-        asked = wanted[:, 1:][_tails(rows, token)[:, :-1]]  # the first of a run may end the text, and rightly count
-        asked = asked[asked >= 0]
-        if len(asked) < FEWEST or (asked != asked[0]).any():
-            continue
-        everywhere = sum(int((turn(each.ids)[:, 1:] == token).sum()) for each in lookups)
-        if sum(int(_tails(turn(each.ids), token).sum()) for each in lookups) >= 0.8 * everywhere:
-            return int(asked[0]), int((wanted == asked[0]).sum()), int((wanted >= 0).sum())
-    return None
-
-
-def _tails(rows: torch.Tensor, token: int) -> torch.Tensor:
-    """Where a row holds nothing but this token from there on. A row of nothing else says nothing."""
-    tails = (rows == token).flip(1).cumprod(1).flip(1).bool()
-    return tails & ~tails[:, :1]
-
-
-def _same(rows: torch.Tensor) -> torch.Tensor:
-    return rows
-
-
-def _flipped(rows: torch.Tensor) -> torch.Tensor:
-    return rows.flip(1)

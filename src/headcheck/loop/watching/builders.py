@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -10,13 +11,15 @@ from typing import Any
 import torch
 
 from headcheck.guard.swapping import swapped
-from headcheck.loop.code import Stack, here
+from headcheck.loop.code import Stack, here, their_frames
 from headcheck.loop.record import Optimiser, Record
+
+from .trails import Trails
 
 
 class Builders:
-    def __init__(self, record: Record) -> None:
-        self._record = record
+    def __init__(self, record: Record, trails: Trails) -> None:
+        self._record, self._trails = record, trails
         self.optimisers: dict[torch.optim.Optimizer, Optimiser] = {}
         self.criteria: dict[int, Stack] = {}
         self.switched: Stack = ()
@@ -28,11 +31,12 @@ class Builders:
             "torch.optim": {
                 "Optimizer.__init__": self.optimiser,
                 "lr_scheduler.LRScheduler.__init__": self._scheduler,
+                "lr_scheduler.LRScheduler.step": self._scheduled,
                 "lr_scheduler.ReduceLROnPlateau.__init__": self._scheduler,
             },
             "torch.nn": {"modules.loss._Loss.__init__": self._criterion, "Module.eval": self._switch},
         }
-        with swapped(table, _followed_by):
+        with swapped(table, _followed_by), swapped({"torch": {"from_numpy": None}}, self._trailed):
             yield
 
     def optimiser(self, optimiser: torch.optim.Optimizer) -> Optimiser:
@@ -48,6 +52,29 @@ class Builders:
     def _scheduler(self, scheduler: Any) -> None:
         self._schedulers[scheduler] = scheduler.last_epoch
         self.optimiser(scheduler.optimizer).scheduler = here()
+
+    def look_for_scheduler(self, optimiser: torch.optim.Optimizer) -> None:
+        """A hand-written one is an object of such a name that holds the optimiser."""
+        seen = self.optimiser(optimiser)
+        for frame in their_frames() if seen.scheduler is None else ():
+            for name, value in (frame.f_locals | getattr(frame.f_locals.get("self"), "__dict__", {})).items():
+                is_named = name != "self" and "schedul" in type(value).__name__.lower()
+                if is_named and any(each is optimiser for each in getattr(value, "__dict__", {}).values()):
+                    seen.scheduler, seen.scheduler_name = (), name
+
+    def _scheduled(self, _: object) -> None:
+        self._record.scheduled.update(here())
+
+    def _trailed(self, real: Callable[..., torch.Tensor], _: None) -> Callable[..., torch.Tensor]:
+        """The one way to make ids that PyTorch does not tell a watcher of."""
+
+        def from_numpy(array: Any) -> torch.Tensor:
+            tensor = real(array)
+            if array.dtype.kind in "iu":
+                self._trails.follow("from_numpy", (), tensor, sys._getframe(1))
+            return tensor
+
+        return from_numpy
 
     def _criterion(self, criterion: object) -> None:
         self.criteria[id(criterion)] = here()

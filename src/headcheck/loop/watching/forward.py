@@ -29,6 +29,7 @@ class Loss:
 
     stack: Stack
     node: int  # by number, so that an unused graph is not kept alive
+    source: int | None  # the node of the output that it was worked out from
     evaluation: Evaluation  # what it is, if no backward pass uses it
     criterion: Stack = ()
     scores: torch.Tensor | None = None  # the operands of a stock cross-entropy
@@ -43,6 +44,8 @@ class Forward:
     losses: deque[Loss] = field(default_factory=lambda: deque(maxlen=8))
     output: Evaluation | None = None  # a log-softmax in the model, which is a loss only if targets then pick from it
     targets: Trail | None = None  # of the ids that last picked from the model's output
+    latest: int | None = None  # the node of the latest learned map, or None if it was made without a graph
+    ungraphed: bool = False  # whether the latest one was made under `no_grad`
     dropping: bool | None = None  # whether the latest dropout was on
 
 

@@ -59,7 +59,7 @@ class Ledger:
         self._pending = any(norms) and all(map(math.isfinite, norms))  # a scaler rightly drops the others
         self._passes += 1
         self.by_values = {account.tensor.data_ptr(): account for account in self._reached} | self.by_values
-        self.by_gradient = {address(a.tensor.grad): a for a in self.accounts.values() if a.tensor.grad is not None}
+        self.by_gradient = {address(a.tensor.grad): a for a in self.accounts.values() if address(a.tensor.grad)}
         self.record.backwards.append(backward)
         self.record.mark("backward", backward.stack)
 

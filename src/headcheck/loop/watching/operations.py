@@ -24,6 +24,9 @@ ROLES = {
     "product": ("linear", "matmul", "__matmul__", "mm", "bmm", "addmm", "baddbmm", "einsum"),
     "dropout": ("dropout", "scaled_dot_product_attention", "multi_head_attention_forward"),
     "loss": (*STOCK_LOSSES, "log_softmax", "logsumexp", "log"),
+    "softmax": ("softmax",),
+    "noise": ("rand", "rand_like", "bernoulli", "bernoulli_"),
+    "metric": ("eq", "__eq__"),
     "pick": ("gather", "take_along_dim", "one_hot", "scatter", "scatter_"),
     "write": (
         *(f"{prefix}{verb}_" for prefix in ("", "_foreach_") for verb in ("add", "sub", "addcdiv", "addcmul", "copy")),

@@ -32,7 +32,7 @@ class Pace:
             self._taken, self._latest = taken, now
         if not taken:
             latest = record.backwards[-MOST_WASTED:]
-            wasted = sum(each.cleared is not None and each.stack == latest[0].stack for each in latest)
+            wasted = sum(each.is_wasted and each.stack == latest[0].stack for each in latest)
             return wasted == MOST_WASTED or len(record.backwards) >= MOST_PASSES
         if self.steps is not None:
             return taken >= self.steps

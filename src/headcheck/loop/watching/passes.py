@@ -13,7 +13,7 @@ from . import batches
 from .builders import Builders
 from .forward import Forward, Lookup, Loss, graph_of, notes_on, number_of
 from .ledger import Ledger
-from .models import Models, module_calls
+from .models import Models, has_dropout_rate, module_calls
 from .operations import CROSS_ENTROPIES, STOCK_LOSSES, Call, weight_among
 from .shortcut import Shortcut
 from .trails import IDS, Trails
@@ -34,6 +34,11 @@ class Passes:
     def _is_reading(self) -> bool:
         return self._read < READ and torch.is_grad_enabled()
 
+    @property
+    def _drops(self) -> bool:
+        """Dropout that stays on in eval mode is a fault of the model, and none of the loop."""
+        return bool(self._forward.dropping and self._models.latest is not None and self._models.latest.training)
+
     def lookup(self, call: Call) -> None:
         table, ids = call.args[:2] if call.name == "__getitem__" else (call.argument(1, "weight"), call.args[0])
         is_table = call.name == "embedding" or (table.requires_grad and table.is_leaf and table.ndim == 2)
@@ -49,14 +54,31 @@ class Passes:
     def product(self, call: Call) -> None:
         weight = call.argument(1, "weight") if call.name == "linear" else weight_among(call.args)
         if weight is None:
-            self._record.attends = True
+            self._attended()
         else:
             self._learned(weight, call.result)
 
     def dropout(self, call: Call) -> None:
-        self._record.attends |= call.name != "dropout"
+        if call.name != "dropout":
+            self._attended()
         if call.dropping is not None:
             self._forward.dropping, self._record.has_dropout = call.dropping, True
+
+    def softmax(self, call: Call) -> None:
+        if call.result.ndim > 2:
+            self._attended()
+
+    def noise(self, call: Call) -> None:
+        """Random numbers are a hand-written dropout if a module of that name draws them."""
+        if "drop" in type(call.caller.f_locals.get("self")).__name__.lower():
+            self._forward.dropping = self._record.has_dropout = True
+
+    def metric(self, call: Call) -> None:
+        """Predictions that are compared with targets make an accuracy, which is reported as a loss is."""
+        operands = [each for each in call.args if isinstance(each, torch.Tensor) and each.dtype in IDS]
+        is_prediction = any(trail and trail.predicted for trail in map(self._trails.of, operands))
+        if self._forward.ungraphed and is_prediction and len(operands) == 2 and min(map(torch.numel, operands)) > 1:
+            self._only_reported(Evaluation(here(call.caller), True, self._drops, False))
 
     def pick(self, call: Call) -> None:
         """Ids that pick from the model's output, as in a hand-written loss, are its targets."""
@@ -68,19 +90,18 @@ class Passes:
                 self._only_reported(self._forward.output)
 
     def loss(self, call: Call) -> None:
-        model, is_stock = self._models.latest, call.name in STOCK_LOSSES
+        is_stock = call.name in STOCK_LOSSES
         if not isinstance(call.result, torch.Tensor) or (call.name == "log" and call.result.numel() == 1):
             return
-        dropout_on = bool(self._forward.dropping and model is not None and model.training)
         stack = here(call.caller)
-        seen = Evaluation(stack, is_stock, dropout_on, call.result.requires_grad)
+        seen = Evaluation(stack, is_stock, self._drops, call.result.requires_grad)
         if call.result.grad_fn is None:
             if call.name == "log_softmax" and self._is_in_model():
                 self._forward.output = seen
-            elif model is not None and not torch.is_grad_enabled():
+            elif self._forward.ungraphed:  # and not a second look at the pass that is being trained on
                 self._only_reported(seen)
             return
-        loss = Loss(stack, number_of(call.result.grad_fn), seen)
+        loss = Loss(stack, number_of(call.result.grad_fn), self._forward.latest, seen)
         if self._is_reading and is_stock:
             self.pick(call)
             built = (self._builders.criteria.get(id(frame.f_locals["self"])) for frame in module_calls())
@@ -99,7 +120,10 @@ class Passes:
             leaves += [weight for weight in model.parameters() if weight.requires_grad]
         self._ledger.before_backward({id(leaf): leaf for leaf in leaves}.values())
         self._backward = backward = Backward(here(call.caller), bool(loss.isfinite().all()))
-        backward.dropout_off = self._forward.dropping is False and model is not None and not model.training
+        if model is not None and not model.training and not self._forward.dropping:
+            backward.dropout_off = self._forward.dropping is False or has_dropout_rate(model)
+            self._record.has_dropout |= backward.dropout_off
+        self._models.join(leaves)
         backward.switched = self._builders.switched
         if self._read < READ and loss.numel() == 1 and backward.finite:
             backward.batch = self._batch(loss, nodes)
@@ -122,21 +146,28 @@ class Passes:
         except RuntimeError:  # autograd's objection, which the script's own backward pass is about to meet
             return None
 
+    def _attended(self) -> None:
+        model = self._models.latest
+        if model is not None and id(model) not in self._models.attending and self._is_in_model():
+            self._models.attending.add(id(model))
+            self._record.attends = True
+
     def _learned(self, weight: torch.Tensor, output: torch.Tensor) -> None:
         self._models.note(weight)
-        self._forward.output = None
+        self._forward.output, self._forward.ungraphed = None, not torch.is_grad_enabled()
+        self._forward.latest = None if output.grad_fn is None else number_of(output.grad_fn)
         if self._read < READ and output.grad_fn is not None:
             notes_on(output.grad_fn)["learned"] = True
             self._forward.maps.append(output)
 
     def _report_unused(self, nodes: set[int]) -> None:
         for loss in self._forward.losses:
-            if loss.node not in nodes:
+            if loss.node not in nodes and loss.source not in nodes:
                 self._count(loss.evaluation)
         self._forward = Forward()
 
     def _is_in_model(self) -> bool:
-        return any(frame.f_locals["self"] is self._models.latest for frame in module_calls())
+        return any(next(frame.f_locals["self"].parameters(), None) is not None for frame in module_calls())
 
     def _only_reported(self, seen: Evaluation) -> None:
         self._count(seen)

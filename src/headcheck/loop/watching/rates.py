@@ -26,6 +26,7 @@ def of_hand_written() -> list[float]:
     for frame in their_frames()[:1]:
         line = set(re.findall(r"\w+", linecache.getline(frame.f_code.co_filename, frame.f_lineno)))
         held = {name: value for (_, name), value in _in_frame(frame)}
+        held = dict(_rates({name: frame.f_globals.get(name) for name in line})) | held
         is_method = frame.f_code.co_varnames[:1] == ("self",)
         return [value for name, value in held.items() if is_method or name in line]
     return []

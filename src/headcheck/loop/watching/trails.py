@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import weakref
+from dataclasses import replace
 from types import FrameType
 from typing import Any
 
@@ -30,10 +31,13 @@ class Trails:
         parts = first[:2] if isinstance(first, list | tuple) else [first]
         trail = next(filter(None, map(self.of, parts)), None)
         is_cut = trail is None or name in _SHIFTS or (name == "__getitem__" and _cuts(args[0], args[1], result))
-        if is_cut and is_theirs(caller.f_code.co_filename):
-            trail = Trail((*(trail.cuts if trail else ()), spot_of(caller))[-_KEPT:])
+        if name in ("argmax", "max"):
+            trail = Trail(predicted=True)
+        elif is_cut and is_theirs(caller.f_code.co_filename):
+            trail = trail or Trail(drawn="rand" in name)
+            trail = replace(trail, cuts=(*trail.cuts, spot_of(caller))[-_KEPT:])
         elif trail and is_joined:
-            trail = Trail(trail.cuts)
+            trail = replace(trail)
         if trail:
             self._known[id(result)] = weakref.ref(result), trail  # Python reuses ids, so the table stays small
 

@@ -63,7 +63,7 @@ class Updates:
     def unscale(self, call: Call) -> None:
         self._record.mark("unscale", here(call.caller))
 
-    def read_gradient(self, caller: FrameType) -> None:
+    def read_gradient(self, tensor: torch.Tensor, caller: FrameType) -> None:
         if self._is_repeat("read", caller):
             return
         self._remember("read", caller)
@@ -71,6 +71,8 @@ class Updates:
             self._record.mark("clip", here(frame.f_back))
         elif not self._record.steps and is_theirs(caller.f_code.co_filename):
             self._record.mark("read", here(caller))
+            if tensor.requires_grad and id(tensor) not in self._ledger.accounts and self._record.backwards:
+                self._record.backwards[-1].elsewhere = here(caller)
 
     def set_gradient(self, call: Call) -> None:
         tensor, gradient = call.args
@@ -90,5 +92,7 @@ class Updates:
     def _step(self, optimiser: torch.optim.Optimizer) -> None:
         seen = self._builders.optimiser(optimiser)
         weights = [weight for group in optimiser.param_groups for weight in group["params"]]
+        if not seen.steps:
+            self._builders.look_for_scheduler(optimiser)
         seen.steps.append(self._ledger.update(weights, optimiser))
         seen.rates.append(rates.of_optimiser(optimiser))

@@ -35,7 +35,7 @@ class Watcher(TorchFunctionMode):
         self.record, self.pace = Record(), pace
         self.stop: Stop | None = None
         self._trails, self._models = Trails(), Models()
-        self._ledger, self._builders = Ledger(self.record), Builders(self.record)
+        self._ledger, self._builders = Ledger(self.record), Builders(self.record, self._trails)
         self._passes = passes = Passes(self.record, self._ledger, self._trails, self._models, self._builders)
         self._updates = updates = Updates(self.record, self._ledger, self._builders)
         self._notes: dict[str, tuple[Note | None, Note | None]] = {  # by role: before the operation, and after it
@@ -43,6 +43,9 @@ class Watcher(TorchFunctionMode):
             "lookup": (None, passes.lookup),
             "product": (None, passes.product),
             "dropout": (None, passes.dropout),
+            "softmax": (None, passes.softmax),
+            "noise": (None, passes.noise),
+            "metric": (None, passes.metric),
             "loss": (None, passes.loss),
             "pick": (passes.pick, None),
             "write": (updates.write, updates.wrote),
@@ -78,9 +81,9 @@ class Watcher(TorchFunctionMode):
             held = (id(weight) for group in optimiser.param_groups for weight in group["params"])
             seen.weights = [accounts[key].weight for key in held if key in accounts]
 
-        def rank(model: nn.Module) -> tuple[int, int]:
-            sizes = [(id(weight) in accounts, weight.numel()) for weight in model.parameters()]
-            return sum(size for is_trained, size in sizes if is_trained), sum(size for _, size in sizes)
+        def rank(model: nn.Module) -> tuple[bool, bool, int]:
+            weights, attends = list(model.parameters()), not self._models.attending.isdisjoint(map(id, model.modules()))
+            return any(id(weight) in accounts for weight in weights), attends, sum(map(torch.numel, weights))
 
         return max(models, key=rank, default=None)
 
@@ -105,11 +108,13 @@ class Watcher(TorchFunctionMode):
             _take(before, Call(name, args, kwargs, sys._getframe(1)))
         result = func(*args, **kwargs)
         if name == "get grad":  # by far the commonest
-            self._updates.read_gradient(sys._getframe(1))
+            self._updates.read_gradient(args[0], sys._getframe(1))
             return result
         if type(result) is torch.Tensor and result.dtype in IDS:
             if result.ndim:
                 self._trails.follow(name, args, result, sys._getframe(1))
+        elif type(result) is torch.return_types.max:
+            self._trails.follow(name, args, result.indices, sys._getframe(1))
         elif after:
             _take(after, Call(name, args, kwargs, sys._getframe(1), result))
         return result
