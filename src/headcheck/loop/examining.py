@@ -20,6 +20,7 @@ from headcheck.guard import diverted
 from headcheck.guard.settings import restored
 from headcheck.loop import report, surroundings
 from headcheck.loop.code import Code, their_frames
+from headcheck.loop.judging import never_steps
 from headcheck.loop.model import check_model
 from headcheck.loop.record import Record
 from headcheck.loop.request import Request
@@ -42,7 +43,7 @@ def examine(request: Request, on_steps: Callable[[int], None], on_loop: Callable
     script = Script(code, request.arguments, surroundings.prepare())
 
     def watch() -> tuple[Record, nn.Module | None, Report]:
-        watcher = Watcher(Pace(request.steps, request.seconds))
+        watcher = Watcher(Pace(request.steps, request.seconds, lambda record: never_steps(record, code)))
         with _minding(watcher, on_steps), watcher.watching():
             ending = script.run()
         watcher.record.ending = watcher.stop.ending if watcher.stop else ending

@@ -107,6 +107,7 @@ class Optimiser:
     weights: list[Weight] = field(default_factory=list)  # those it holds that a backward pass reached
     steps: list[Stack] = field(default_factory=list)
     rates: list[tuple[float, ...]] = field(default_factory=list)
+    has_state: bool = False
     scheduler: Stack | None = None  # where one was built on it
     scheduler_stepped: bool = False
     scheduler_name: str = ""  # of the variable that holds a hand-written one
@@ -134,7 +135,7 @@ class Record:
     evaluated_at: int | None = None  # how many steps had been taken when a loss was first only reported
     replayed: int = 0  # calls of a long evaluation that were answered with an earlier result
     left_the_gpu: bool = False
-    ending: Ending = field(default_factory=lambda: Ending("finished"))
+    ending: Ending = field(default_factory=lambda: Ending("stopped"))
 
     @property
     def batches(self) -> list[Batch]:

@@ -4,11 +4,13 @@ A rule returns the `Slip` that breaks it, or `Unseen` if the run gave it nothing
 """
 
 from . import gradients, modes, rates, targets, weights
+from .calls import never_steps
 from .verdict import Rule, Slip, Unseen
 
 RULES: tuple[Rule, ...] = (
     weights.weights_are_updated,
     weights.every_weight_is_updated,
+    weights.optimiser_keeps_its_state,
     gradients.gradients_are_cleared,
     gradients.every_gradient_is_used,
     gradients.clipping_comes_before_the_step,
@@ -21,4 +23,4 @@ RULES: tuple[Rule, ...] = (
     modes.evaluates_without_dropout,
 )
 
-__all__ = ["RULES", "Rule", "Slip", "Unseen"]
+__all__ = ["RULES", "Rule", "Slip", "Unseen", "never_steps"]

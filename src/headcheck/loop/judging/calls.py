@@ -13,7 +13,7 @@ def may_yet_step(record: Record, code: Code, unless: str | None = None) -> bool:
     """Whether a call of `step` has not run, and could: at the end of an epoch, say. `unless` is in others' names."""
     if record.ending.kind == "finished":
         return False
-    training = record.steps[-1].stack
+    training = record.steps[-1].stack if record.steps else record.backwards[-1].stack
     if not code.loops(training):  # a library runs the loop, and makes its own calls
         return True
     updates = (spot for mark in record.marks if mark.kind == "update" for spot in mark.stack)
@@ -25,6 +25,11 @@ def may_yet_step(record: Record, code: Code, unless: str | None = None) -> bool:
         ast.unparse(node) not in known and not _is_outside(Spot(file, node.lineno, 0), training, code)
         for file, node in calls
     )
+
+
+def never_steps(record: Record, code: Code) -> bool:
+    """Whether there is an optimiser and no call to step it, however long the gradients were to be accumulated."""
+    return bool(record.optimisers and record.backwards) and not may_yet_step(record, code, unless="sched")
 
 
 def is_used(name: str, code: Code) -> bool:

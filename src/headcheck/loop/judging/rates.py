@@ -44,9 +44,10 @@ def _never_stepped(optimiser: Optimiser, record: Record, code: Code) -> Verdict:
 
 
 def _varies(record: Record) -> bool:
-    return any(len(set(each.rates)) > 1 for each in record.optimisers) or (
-        not any(each.steps for each in record.optimisers) and len({tuple(step.rates) for step in record.steps}) > 1
-    )
+    if any(len(set(each.rates)) > 1 for each in record.optimisers):
+        return True
+    usual = [step for step in record.steps if len(step.rates) == len(record.steps[-1].rates)]
+    return len({tuple(step.rates) for step in usual if step.stack == record.steps[-1].stack}) > 1
 
 
 def _assignment(spot: Spot, name: str, code: Code) -> Spot:

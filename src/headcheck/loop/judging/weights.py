@@ -6,12 +6,13 @@ from headcheck.loop.code import Code
 from headcheck.loop.record import Record, Weight
 from headcheck.reports.words import count, listed
 
-from .calls import may_yet_step, where_built
+from .calls import may_yet_step, never_steps, where_built
 from .verdict import NO_STEPS, Slip, Unseen, Verdict, innermost, learns
 
 NEVER = "weights-never-updated"
 OTHER_WEIGHTS = "The optimiser holds other weights than those that the loss is worked out from."
 FEWEST_WASTED = 3  # backward passes, since a script may try one or two before it trains
+FELT = 1e-3  # a rate below which a step might be lost in rounding
 MOST_NAMED = 3
 
 
@@ -26,7 +27,8 @@ def weights_are_updated(record: Record, code: Code) -> Verdict:
         return None
     stepping = [each for each in record.optimisers if each.steps]
     rates = {rate for step in record.steps for rate in step.rates}
-    if len(rates) > 1 or (any(each.scheduler is not None for each in stepping) and may_yet_step(record, code)):
+    is_warming_up = len(rates) > 1 and max(rates) < FELT
+    if is_warming_up or (any(each.scheduler is not None for each in stepping) and may_yet_step(record, code)):
         return Unseen("a step that changes the weights: the rate is still too near zero", vital=True)
     at_rate = f", at a rate of {max(rates):g}," if rates else ""
     spot = innermost(*(each.scheduler or each.built for each in stepping), record.steps[-1].stack)
@@ -59,6 +61,19 @@ def every_weight_is_updated(record: Record, code: Code) -> Verdict:
     return Slip("optimizer-misses-parameters", spot, evidence, severity=None if is_sure else "warning")
 
 
+def optimiser_keeps_its_state(record: Record, code: Code) -> Verdict:
+    """An optimiser that keeps moments lasts from one step to the next."""
+    stepping = [each for each in record.optimisers if each.steps and each.has_state]
+    if not stepping or len(record.steps) < FEWEST_WASTED:
+        return NO_STEPS
+    last = stepping[-1]
+    fleeting = [each for each in stepping if each.built == last.built and _holds_any(each.weights, last.weights)]
+    if len(fleeting) < FEWEST_WASTED or any(len(each.steps) > 1 for each in fleeting):
+        return None
+    message = "The optimiser is built anew for every step, so it never has more than one gradient to go by."
+    return Slip("optimizer-state-lost", innermost(last.built), f"This line built {len(fleeting)} of them.", message)
+
+
 def _holds_any(held: list[Weight], wanted: list[Weight]) -> bool:
     return not set(map(id, held)).isdisjoint(map(id, wanted))
 
@@ -67,7 +82,8 @@ def _without_a_step(record: Record, code: Code) -> Verdict:
     passes = record.backwards
     looped = [each for each in passes if each.stack == passes[-1].stack]
     wasted = [each for each in looped if each.is_wasted]
-    if len(wasted) < FEWEST_WASTED and not (record.ending.kind == "finished" and len(looped) >= FEWEST_WASTED):
+    is_final = record.ending.kind == "finished" or never_steps(record, code)
+    if len(looped if is_final else wasted) < FEWEST_WASTED:
         after = f", though `backward` ran {count(len(passes), 'time')}" if passes else ""
         return Unseen(f"a step that updates the weights{after}", vital=True)
     if not any(weight.passes > 1 for weight in record.weights):

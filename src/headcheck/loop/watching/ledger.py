@@ -15,7 +15,7 @@ from headcheck.loop.record import Backward, Record, Step, Weight
 
 from . import rates
 
-MEASURED = 10  # steps whose sizes are kept
+MEASURED = 5  # steps whose sizes are kept
 
 
 @dataclass(eq=False)
@@ -38,7 +38,7 @@ class Ledger:
         self._reached: list[Account] = []  # by the latest backward pass
         self._pending = False  # whether it left a gradient that nothing has used
         self._passes = 0
-        self._updating: Stack = ()
+        self._updating: tuple[Stack, dict[Account, float]] = (), {}
         self._sees_updates = False
 
     def before_backward(self, leaves: Iterable[torch.Tensor]) -> None:
@@ -72,21 +72,30 @@ class Ledger:
         """These weights are about to be changed."""
         stack = here()
         self._sees_updates = True
-        if self.step is None or (optimiser is not None and not self.record.backwards):
-            self._begin_step(stack)
-            self.step.computed = rates.computed(optimiser)  # type: ignore[union-attr]
-            self.step.rates = [] if optimiser else rates.of_hand_written()  # type: ignore[union-attr]
-        assert self.step is not None
-        self.step.rates += rates.of_optimiser(optimiser) if optimiser else ()
+        step = self.step
+        if step is None or (optimiser is not None and not self.record.backwards):
+            step = self._begin_step(stack)
+            step.computed, step.rates = rates.computed(optimiser), [] if optimiser else rates.of_hand_written()
+        step.rates += rates.of_optimiser(optimiser) if optimiser else ()
         self.record.mark("update", stack)
-        self._updating = stack
-        self.apply(tensors)
+        accounts = [self.accounts.get(id(tensor)) or Account(tensor) for tensor in tensors]
+        # A line that updates one weight goes on to the others, and their norms cost less together.
+        self._updating = stack, _gradient_norms_of(accounts if optimiser else list(self.accounts.values()))
+        self.apply(accounts)
         return stack
 
-    def apply(self, tensors: Sequence[torch.Tensor]) -> None:
-        """These too, by the same line."""
-        accounts = [self.accounts.get(id(tensor)) or Account(tensor) for tensor in tensors]
-        self._apply([account for account in accounts if account.gradient != "spent"], self._updating)
+    def apply(self, accounts: list[Account]) -> None:
+        """These are changed by the line that `update` was last told of."""
+        assert self.step is not None
+        (stack, norms), is_measuring = self._updating, self._is_measuring()
+        for account in accounts:
+            account.weight.updated = True
+            if account.gradient != "spent" and (norm := norms.get(account)):
+                self.step.fed, self._pending = True, False
+                self.step.stale = stack if account.gradient == "carried" else self.step.stale
+                account.gradient = "spent"
+                if is_measuring:
+                    account.weight.gradients[len(self.record.steps)] = norm
 
     def settle(self) -> None:
         """Close the books on all that was done since the latest backward pass."""
@@ -111,30 +120,21 @@ class Ledger:
             self.record.weights.append(self.accounts[id(tensor)].weight)
         return self.accounts[id(tensor)]
 
-    def _begin_step(self, stack: Stack) -> None:
+    def _begin_step(self, stack: Stack) -> Step:
         self.step = Step(stack, self._passes)
         self.record.steps.append(self.step)
         self._passes = 0
-
-    def _apply(self, accounts: list[Account], stack: Stack) -> None:
-        assert self.step is not None
-        for account, norm in zip(accounts, _gradient_norms(accounts), strict=True):
-            account.weight.updated = True
-            if norm:
-                self.step.fed, self._pending = True, False
-                self.step.stale = stack if account.gradient == "carried" else self.step.stale
-                account.gradient = "spent"
-                if self._is_measuring():
-                    account.weight.gradients[len(self.record.steps)] = norm
+        return self.step
 
     def _look_for_unseen_update(self) -> None:
         """Weights can also be changed through NumPy, or replaced by new tensors."""
         moved = [account for account in self._reached if _has_moved(account)]
         if 2 * len(moved) > len(self._reached):
-            self._begin_step(self.record.backwards[-1].stack)
-            self.record.mark("update", self.record.backwards[-1].stack)
-            self.step.fed, self._pending = True, False  # type: ignore[union-attr]
-            self._apply(moved, self.record.backwards[-1].stack)
+            stack = self.record.backwards[-1].stack
+            self._begin_step(stack).fed, self._pending = True, False
+            self.record.mark("update", stack)
+            self._updating = stack, _gradient_norms_of(moved)
+            self.apply(moved)
             self._measure(moved)
             self.step = None
 
@@ -180,6 +180,10 @@ def _gradient_norms(accounts: Sequence[Account]) -> list[float]:
         _norms([each._values() if each.is_sparse else each.detach() for each in gradients if each is not None])
     )
     return [0.0 if gradient is None else next(norms) for gradient in gradients]
+
+
+def _gradient_norms_of(accounts: Sequence[Account]) -> dict[Account, float]:
+    return dict(zip(accounts, _gradient_norms(accounts), strict=True))
 
 
 def _norms(tensors: list[torch.Tensor]) -> list[float]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from headcheck.loop.record import Record
@@ -12,14 +13,16 @@ FEWEST_STEPS = 4  # for a slow model
 SLOW = 30.0  # seconds of training, after which those are enough
 MOST_STEPS = 300  # in the hope of an evaluation, or the end of an epoch
 HOPE = 5.0  # seconds of training, after which it is given up
-MOST_WASTED = 10  # backward passes in a row whose gradients are thrown away
-MOST_PASSES = 1100  # towards one step: beyond any accumulation
+MOST_WASTED = 6  # times that gradients are thrown away, with no step
+PASSES_BEFORE_ASKING = 20
+MOST_PASSES = 5000  # towards one step: beyond any accumulation
 
 
 @dataclass
 class Pace:
     steps: int | None = None  # as asked for
     seconds: float = 300.0  # to wait for each step
+    never_steps: Callable[[Record], bool] = lambda _: False
     _began: float | None = None
     _latest: float = field(default_factory=time.monotonic)
     _taken: int = 0
@@ -31,9 +34,10 @@ class Pace:
         if taken > self._taken:
             self._taken, self._latest = taken, now
         if not taken:
-            latest = record.backwards[-MOST_WASTED:]
-            wasted = sum(each.is_wasted and each.stack == latest[0].stack for each in latest)
-            return wasted == MOST_WASTED or len(record.backwards) >= MOST_PASSES
+            passes = record.backwards
+            wasted = sum(each.is_wasted and each.stack == passes[-1].stack for each in passes)
+            is_hopeless = len(passes) == PASSES_BEFORE_ASKING and self.never_steps(record)
+            return wasted >= MOST_WASTED or is_hopeless or len(passes) >= MOST_PASSES
         if self.steps is not None:
             return taken >= self.steps
         if taken < STEPS:

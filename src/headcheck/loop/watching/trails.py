@@ -27,15 +27,14 @@ class Trails:
 
     def follow(self, name: str, args: tuple[Any, ...], result: torch.Tensor, caller: FrameType) -> None:
         first = args[0] if args else None
-        is_joined = isinstance(first, list | tuple)
-        parts = first[:2] if isinstance(first, list | tuple) else [first]
-        trail = next(filter(None, map(self.of, parts)), None)
+        is_joined = type(first) in (list, tuple)
+        trail = next(filter(None, map(self.of, args[0][:2])), None) if is_joined else self.of(first)
         is_cut = trail is None or name in _SHIFTS or (name == "__getitem__" and _cuts(args[0], args[1], result))
         if name in ("argmax", "max"):
             trail = Trail(predicted=True)
         elif is_cut and is_theirs(caller.f_code.co_filename):
             trail = trail or Trail(drawn="rand" in name)
-            trail = replace(trail, cuts=(*trail.cuts, spot_of(caller))[-_KEPT:])
+            trail = Trail((*trail.cuts[1 - _KEPT :], spot_of(caller)), trail.drawn, trail.predicted)
         elif trail and is_joined:
             trail = replace(trail)
         if trail:

@@ -34,19 +34,22 @@ class Updates:
         self._depth -= 1
         if not self.is_stepping:
             self._step(optimiser)
+        self._builders.optimiser(optimiser).has_state = any(optimiser.state.values())
         self.is_stepping &= self._depth > 0
 
     def write(self, call: Call) -> None:
-        found = filter(None, (self._ledger.by_values.get(address(each)) for each in call.subjects))
-        tensors = [account.tensor for account in found if account.gradient != "spent" or not self._ledger.step]
-        if tensors and self._ledger.step and self._is_repeat(call.name, call.caller):
-            self._ledger.apply(tensors)
-        elif tensors and not any(frame.f_code.co_name == "forward" for frame in module_calls()):
-            self._ledger.update(tensors)
+        ledger = self._ledger
+        accounts = [account for each in call.subjects if (account := ledger.by_values.get(address(each)))]
+        if accounts and ledger.step and self._is_repeat(call.name, call.caller):
+            ledger.apply(accounts)
+        elif accounts and not (ledger.step and all(account.gradient == "spent" for account in accounts)):
+            if any(frame.f_code.co_name == "forward" for frame in module_calls()):  # a layer masks its own weights
+                return
+            ledger.update([account.tensor for account in accounts])
             self._remember(call.name, call.caller)
 
     def wrote(self, call: Call) -> None:
-        for tensor in call.subjects if self._ledger.accounts else ():
+        for tensor in call.subjects if call.name == "set data" or "copy" in call.name else ():
             if call.name == "set data" and id(tensor) in self._ledger.accounts:
                 self._ledger.by_values[address(tensor)] = self._ledger.accounts[id(tensor)]
             elif "copy" in call.name and (account := self._ledger.by_gradient.get(address(tensor))):

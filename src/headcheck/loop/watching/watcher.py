@@ -101,15 +101,15 @@ class Watcher(TorchFunctionMode):
         if self.stop and is_theirs(sys._getframe(1).f_code.co_filename):
             self.look_at_the_clock()
         name, before, after = self._known.get(func) or self._learn(func)
+        if name == "get grad":  # by far the commonest
+            self._updates.read_gradient(args[0], sys._getframe(1))
+            return func(*args)
         if ("device" in kwargs or name in devices.MOVES) and (moved := devices.on_the_cpu(name, func, args, kwargs)):
             func, args, kwargs = moved
             self.record.left_the_gpu = True
         if before:
             _take(before, Call(name, args, kwargs, sys._getframe(1)))
         result = func(*args, **kwargs)
-        if name == "get grad":  # by far the commonest
-            self._updates.read_gradient(args[0], sys._getframe(1))
-            return result
         if type(result) is torch.Tensor and result.dtype in IDS:
             if result.ndim:
                 self._trails.follow(name, args, result, sys._getframe(1))
