@@ -12,14 +12,14 @@ FOUND = {
     "reference/tokens.py": {"sampler": "sample", "batcher": "get_batch"},
     "backward.py": {
         "backward": "Swish.backward Rescale.backward affine_backward squash_backward Table.backward "
-        "Averaging.backward Bend.backward Twice.backward Classifier.backward Widen.backward Mix.backward"
+        "Averaging.backward Bend.backward Twice.backward Classifier.backward Widen.backward Mix.backward layer_backward"
     },
     "losses.py": {
         "loss": "xent causal_lm_loss sequence_loss padded_loss softmax_cross_entropy categorical_cross_entropy "
         "loss_with_z LabelSmoothingLoss cross_entropy_error"
     },
     "optimizers.py": {
-        "optimizer": "AdamW SGD Lion NumpyAdam adam_step MomentumSGD RMSProp",
+        "optimizer": "AdamW SGD Lion NumpyAdam adam_step MomentumSGD RMSProp sgd_update",
         "clip": "clip_by_global_norm gradient_clipping",
     },
     "schedules.py": {
@@ -27,7 +27,8 @@ FOUND = {
         "CosineScheduler hyperbolic_schedule cosine_by_epoch_schedule"
     },
     "tokens.py": {
-        "sampler": "gumbel_sample sample_by_race sample_token nucleus_filter generate NucleusSampler sample_top_p",
+        "sampler": "gumbel_sample sample_by_race sample_token nucleus_filter generate "
+        "NucleusSampler sample_top_p pick_token",
         "batcher": "get_batch batches next_token_batch Windows",
     },
 }

@@ -102,6 +102,8 @@ class Caller:
 
     def _fields(self, configs: set[str]) -> Iterator[str]:
         for node in self.text.nodes if configs else ():
+            if self.role(word(getattr(node, "value", None) or node)) == "parameters":
+                continue
             if isinstance(node, ast.Attribute | ast.Subscript) and is_config(word(node.value)) and word(node) != "get":
                 yield from filter(None, [word(node)])
             elif (
@@ -170,7 +172,7 @@ class Caller:
 
 
 def is_config(name: str) -> bool:
-    return names.matches(names.CONFIGS, name) and not names.matches(".*params", name)
+    return names.matches(names.CONFIGS, name)
 
 
 def to_array(tensor: Tensor, numpy: bool) -> Any:

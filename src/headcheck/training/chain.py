@@ -30,6 +30,11 @@ class TrueSlope:
     slope: float
     tolerance: float
 
+    @property
+    def pattern(self) -> str:
+        """The names that its gradient goes by."""
+        return f"(d|g|grad){names.plain(self.name)}|{names.plain(self.name)}grad"
+
     def fits(self, gradient: Tensor) -> bool:
         same_shape = gradient.shape == self.direction.shape and self.slope != 0
         return same_shape and abs(float((gradient * self.direction).sum()) - self.slope) <= self.tolerance
@@ -82,7 +87,11 @@ def first_wrong_line(
         firsts = (next((x for x in lines if any(_same(a, array) for a in made[x].values())), None) for array in arrays)
         return [line for line in firsts if line]
 
-    sound = giving(right) + [x for x in lines if any(true.fits(a) for true in inner for a in made[x].values())]
+    def is_true(name: str, array: Tensor) -> bool:
+        """`dh` must be the gradient of `h`, if there is an `h`."""
+        return any(true.fits(array) for true in [each for each in inner if names.matches(each.pattern, name)] or inner)
+
+    sound = giving(right) + [line for line in lines if any(is_true(*pair) for pair in made[line].items())]
     cleared = {fed for line in sound if line not in giving(wrong) for fed in _feeding(line, lines)}
     slices = [_feeding(line, lines) for line in giving(wrong)]
     shared = [line for line in lines if slices and all(line in each for each in slices) and line not in cleared]
@@ -91,7 +100,7 @@ def first_wrong_line(
     def is_known_wrong(line: Line) -> bool:
         """It names the gradient of a forward value, and is the last to change that name."""
         is_last = not any(set(later.bound) & set(line.bound) for later in suspects[suspects.index(line) + 1 :])
-        wanted = "|".join(f"(d|g|grad){names.plain(true.name)}|{names.plain(true.name)}grad" for true in inner)
+        wanted = "|".join(true.pattern for true in inner)
         return is_last and line.sets(f"{wanted}|(d|grad)(x|inputs?)")
 
     found = next(filter(is_known_wrong, suspects), next(reversed(suspects or lines), None))

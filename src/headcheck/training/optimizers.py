@@ -31,6 +31,7 @@ _FAMILIES = {
     "Adagrad": "adagrad",
 }
 _NAMES = "(?!.*(sched|config|warmup|noam)).*(adam|sgd|rmsprop|ada(grad|delta|factor)|lion|muon|momentum|optimi).*"
+_STATE_MAKERS = "(init|make|create|new).*(adam|opt|state).*|(adam|opt).*init.*"
 _ENTRIES = ("step", "update", "apply_gradients")
 # Operations that none of the formulas has.
 _OTHER_OPERATIONS = "sign|cl(amp|ip).*|.*norm|max(imum)?|min(imum)?|a?(rc)?tan2?h?|where|mean|rand.*|cos|exp|abs|sum"
@@ -71,7 +72,9 @@ class Optimizer(Part):
         if not definition.is_class:
             takes = {names.role_in(cls.roles, argument.arg) for argument in definition.node.args.args}  # type: ignore[union-attr]
             steps = names.matches(".*(step|update).*", definition.name) and "parameters" in takes
-            return [cls(outline, definition)] if named and (steps or {"parameters", "gradients"} <= takes) else []
+            makers = (d for d in outline.definitions if not d.is_class and names.matches(_STATE_MAKERS, d.name))
+            part = cls(outline, definition, beside=next(makers, None) if "state" in takes else None)
+            return [part] if named and (steps or {"parameters", "gradients"} <= takes) else []
         entry = next((name for name in _ENTRIES if name in methods(definition.node)), None)
         if entry is None or any(definition.name in outline.ancestry(other) for other in outline.definitions):
             return []
@@ -215,6 +218,8 @@ class Run:
             "beta1": settings.beta1, "beta2": settings.beta2, "betas": (settings.beta1, settings.beta2),
             "decay": settings.decay or 1e-12,  # some refuse 0
         }  # fmt: skip
+        if part.text.beside:
+            self._values["state"] = part.caller.call(part.caller.defined(part.text.beside), self._values)
         self._step = part.caller.target
         if part.definition.is_class:
             self._step = getattr(part.caller.call(self._step, self._values), part._entry)

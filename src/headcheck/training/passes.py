@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,12 +12,12 @@ from torch import Tensor
 from ..binding import Case, Unbound, names
 from .calling import Caller, Config, is_config, normal, to_array, to_tensor
 from .chain import is_floats
+from .pairing import is_gradient_at, is_gradient_of, walk
 
 _TOKENS = "idx|ids|tokens?|.*(ids|indices)|targets?|labels?|y(true)?"
 _VECTORS = "(gamma|beta|gain|g|bias|b|shift|scale)[0-9a-z]?"
 _MATRICES = "(weights?|w)([0-9a-z]|qkv|in|out|up|down)?"
-_SCALARS = {"eps|epsilon": 1e-5, "(is)?causal|training": False, "dim|axis": -1, "alpha|.*scale|temperature": 0.7}
-_GRADIENT = r"(?:d_?|grad_?|g_?)(.+)|(.+?)_?grad"
+_SCALARS = {"eps|epsilon": 1e-5, "training": False, "dim|axis": -1, "alpha|.*scale|temperature": 0.7}
 _UPSTREAM = "(d|g|up|err|out).*|.*(grad|error|delta).*"
 _VOCABULARY = 11
 
@@ -80,8 +79,12 @@ class Pass:
         for number, parameter in enumerate(self.caller.parameters(function)[skip:]):
             name, seed = parameter.name, self.case.seed + 100 + number
             scalar = next((value for pattern, value in _SCALARS.items() if names.matches(pattern, name)), None)
-            if parameter.default is not parameter.empty:
+            if names.matches("(is)?causal", name):
+                self.values[name] = self.case.causal
+            elif parameter.default is not parameter.empty:
                 self.values[name] = parameter.default
+            elif keys := self.caller.text.keys_of(name):
+                self._draw_weights(name, keys)
             elif names.matches(_TOKENS, name):
                 self.values[name] = normal(seed, *self.shape[:-1], min(self.width, _VOCABULARY)).argmax(-1)
             elif names.matches(_MATRICES, name) or (names.matches(_VECTORS, name) and number):
@@ -93,6 +96,13 @@ class Pass:
                 self.values[name] = None
             else:
                 self.values[name] = normal(seed, *self.shape)
+
+    def _draw_weights(self, holder: str, keys: list[str]) -> None:
+        """For an argument that is a dict of weights."""
+        for number, key in enumerate(keys):
+            shape = [self.width] * (1 + names.matches(f"{_MATRICES}|.*weight", key))
+            self.values[f"{holder}.{key}"] = normal(self.case.seed + 200 + number, *shape) / 2
+            self.weights.append(f"{holder}.{key}")
 
     def size(self, name: str) -> Any:
         role = names.setting_role(name, short=True)
@@ -112,8 +122,8 @@ class Pass:
         inputs = [name for name in floats if name not in self.weights]
         found = {}
         for number, (label, item) in enumerate(pairs):
-            by_name = [name for name in floats if _is_gradient_of(str(label), name)]
-            by_name = by_name or [name for name in inputs if len(inputs) > 1 and _is_gradient_of(str(label), name[0])]
+            by_name = [name for name in floats if is_gradient_of(str(label), name)]
+            by_name = by_name or [name for name in inputs if len(inputs) > 1 and is_gradient_of(str(label), name[0])]
             in_order = inputs[number : number + 1] if len(items) == len(inputs) or not number else []
             for name in (by_name or in_order)[:1] if is_floats(item) else ():
                 found[name] = self.shaped(name, item)
@@ -151,7 +161,15 @@ class PairPass(Pass):
         self.draw_inputs(forward)
 
     def output(self, values: Mapping[str, Any]) -> Any:
-        return self.caller.call(self.forward, {}, self.arrays(values))
+        return self.caller.call(self.forward, {}, self._arguments(values))
+
+    def _arguments(self, values: Mapping[str, Any]) -> dict[str, Any]:
+        """With each dict of weights put together again."""
+        found = self.arrays(values)
+        for path in self.weights:
+            holder, _, key = path.partition(".")
+            found.setdefault(holder, {})[key] = found.pop(path)
+        return found
 
     def gradients(self) -> dict[str, Tensor]:
         self.caller.reseed(self.case.seed)
@@ -162,7 +180,7 @@ class PairPass(Pass):
             if isinstance(result, tuple)
             else {}
         )
-        given |= self.arrays(self.values)
+        given |= self._arguments(self.values)
         unknown = [p.name for p in self.caller.parameters(backward) if p.name not in given and p.default is p.empty]
         upstream = next((name for name in unknown if names.matches("(d|g|up).*|.*grad", name)), None)
         if (upstream is None and output.ndim) or len(set(unknown) - {upstream}) > 1:
@@ -189,7 +207,7 @@ class LayerPass(Pass):
         if self.way.other and self.values:  # its input is token ids, whatever its name
             self.values[next(iter(self.values))] = normal(self.case.seed, *self.shape[:-1], _VOCABULARY).argmax(-1)
         self._inputs = list(self.values)
-        held = {path: to_tensor(value) for path, _, _, value in _walk(self._layer)}
+        held = {path: to_tensor(value) for path, _, _, value in walk(self._layer)}
         self.values |= held
         self.weights = list(held)
         self.weights = [name for name in self.gradients() if name in held]
@@ -211,7 +229,7 @@ class LayerPass(Pass):
 
     def output(self, values: Mapping[str, Any]) -> Any:
         arrays, copies = self.arrays(values), {}
-        for path, holder, key, value in list(_walk(self._layer, every_name=True)):
+        for path, holder, key, value in list(walk(self._layer, every_name=True)):
             if path in self.weights and id(value) not in copies:
                 copies[id(value)] = arrays[path]
             if id(value) in copies:
@@ -229,8 +247,8 @@ class LayerPass(Pass):
                 raise Unbound("its backward pass takes no gradient from above")
             given = self.arrays({**self.values, **{name: self.upstream(output) for name in upstream}})
             found = self.named(self.caller.call(backward, {"off": 0.0}, given), self.caller.text.returned("backward"))
-            for path, _, _, value in _walk(self._layer, every_name=True):
-                found |= {name: self.shaped(name, value) for name in self.weights if _is_gradient_at(path, name)}
+            for path, _, _, value in walk(self._layer, every_name=True):
+                found |= {name: self.shaped(name, value) for name in self.weights if is_gradient_at(path, name)}
             return found
         finally:
             self._layer = kept
@@ -256,44 +274,3 @@ def _is_size(name: str) -> bool:
 
 def _first(result: Any) -> Any:
     return result[0] if isinstance(result, tuple) and result else result
-
-
-def _walk(root: Any, every_name: bool = False) -> Iterator[tuple[str, Any, Any, Any]]:
-    """Each array of floats that a layer holds: its path, the dict or list that it is in, its key there, and itself."""
-    seen, waiting = {id(root)}, [("", vars(root))]
-    for path, holder in waiting:
-        for key, value in list(holder.items() if isinstance(holder, dict) else enumerate(holder)):
-            if is_floats(value) and (every_name or id(value) not in seen):
-                yield f"{path}{key}", holder, key, value
-            elif id(value) not in seen and isinstance(value, dict | list):
-                waiting.append((f"{path}{key}.", value))
-            elif id(value) not in seen and type(value).__module__.startswith("learner_") and hasattr(value, "__dict__"):
-                waiting.append((f"{path}{key}.", vars(value)))
-            seen.add(id(value))
-
-
-def _is_gradient_of(label: str, path: str) -> bool:
-    """`dW`, `grad_W` or `W_grad` for `W`. A key of a returned dict may be the weight's own name."""
-    name, match = path.rpartition(".")[2], re.fullmatch(_GRADIENT, label)
-    return label == name or label.lower() in _gradient_names(name) or bool(match and name in match.groups())
-
-
-def _gradient_names(name: str) -> set[str]:
-    name = name.lower()
-    return {*(f"{prefix}{name}" for prefix in ("d", "d_", "g", "g_", "grad", "grad_")), f"{name}_grad", f"{name}grad"}
-
-
-def _is_gradient_at(path: str, weight: str) -> bool:
-    """The paths differ as `grads.W` from `params.W`, `dW` from `W`, `grads.dW` from `W`, or `W.grad` from `W.data`."""
-    mine, theirs = (
-        [step for step in each.split(".") if not names.matches("(params?|parameters|data|value)", step)]
-        for each in (path, weight)
-    )
-    marks = [step for step in mine if names.matches("grads?|gradients|g", step) and step not in theirs]
-    mine = [step for step in mine if step not in marks]
-    if path == weight or len(mine) != len(theirs) or not mine:
-        return False
-    differing = [(step, other) for step, other in zip(mine, theirs, strict=True) if step != other]
-    return (
-        bool(marks or differing) and len(differing) < 2 and all(a.lower() in _gradient_names(b) for a, b in differing)
-    )

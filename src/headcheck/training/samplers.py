@@ -105,6 +105,7 @@ class Sampler(Part):
     _entry: str
     _built: bool  # it is a class of its own, which may take its settings when it is made
     _model: _Model | None = None
+    _all_of_p = 1.0
 
     def bind(self) -> None:
         target = self.caller.target
@@ -124,6 +125,8 @@ class Sampler(Part):
         ways = [_Way(*shape, *rest) for shape, *rest in product(shapes, arrays, (False, True)[: 1 + self._loops])]
         if not any(works(self._try_its_cuts, way) for way in ways):
             first_that_works(ways, self._try)
+        if self.takes("p") and not works(self._try_keeping_all, 1.001):  # which no running sum can round up to
+            self._all_of_p = 1.0
         logits = self.logits(PROBE)
         new = self.extras or self.text.says(_OTHER_OPERATIONS) or self.text.numbers - {2}
         cuts = self.text.says("topk|sort|argsort") and not (self.takes("k") or self.takes("p"))
@@ -140,6 +143,11 @@ class Sampler(Part):
         self.caller.reseed(0)
         if len(self.sample(self.logits(PROBE), 40).tokens) < 2:
             raise Unbound("it gives the same token every time")
+
+    def _try_keeping_all(self, p: float) -> None:
+        self._all_of_p, logits = p, self.logits(PROBE)
+        if len(self.sample(logits, 200).tokens) != len(logits) - SPECIAL:
+            raise Unbound("it cuts all the same")
 
     def _try_its_cuts(self, way: _Way) -> None:
         """Code for one row may run on several, and go wrong only where it cuts."""
@@ -161,7 +169,7 @@ class Sampler(Part):
 
     def sample(self, logits: Tensor, draws: int = 0, **knobs: float) -> Sample:
         """With the temperature at 1, and no cut, unless `knobs` says otherwise."""
-        off = {"temperature": 1.0, "k": self._off("k", len(logits)), "p": self._off("p", 1.0)}
+        off = {"temperature": 1.0, "k": self._off("k", len(logits)), "p": self._off("p", self._all_of_p)}
         values = off | knobs | {"random": True, "new": 1, "context": 16, "end": 0, "vocabulary": len(logits)}
         if values["p"] == 1:  # a running sum can round to above 1, and that must cut a spare token, not a likely one
             logits, heat = logits.clone(), values["temperature"]

@@ -138,6 +138,11 @@ class Text:
         found = {float(n.value) * (-1 if n in negated else 1) for n in constants}  # type: ignore[arg-type]
         return {number for number in found if 1e-4 < abs(number) < 1e8 and number not in (1, -1, -2)}
 
+    def keys_of(self, name: str) -> list[str]:
+        """The texts that a variable is indexed by."""
+        taken = (word(node) for node in self.nodes if isinstance(node, ast.Subscript) and word(node.value) == name)
+        return list(dict.fromkeys(filter(None, taken)))
+
     def lines_of(self, function: str) -> list[Line]:
         """Those of one of its own functions or methods."""
         own = [f for f, home in self.functions.items() if f.name == function and home in (self.definition, self.beside)]

@@ -171,5 +171,5 @@ def _only_stores(line: Line) -> bool:
 def _resets_state(line: Line) -> bool:
     """It makes zeros at every step."""
     return line.says("zeros(like)?") and not (
-        line.conditional or line.function == "__init__" or line.says("get|setdefault")
+        line.conditional or "init" in line.function or line.says("get|setdefault")
     )

@@ -164,3 +164,13 @@ class Mix:
     def backward(self, dout):
         dk, dv = 2 * dout * self.value * self.key, dout * self.key**2
         return dk, dv
+
+
+def layer_forward(x, params, causal=False):
+    h = x @ params["W"] + params["b"]
+    return np.tril(h) if causal else h, x
+
+
+def layer_backward(dout, cache, params, causal=False):
+    dh = np.tril(dout) if causal else dout
+    return dh @ params["W"].T, {"W": cache.T @ dh, "b": dh.sum(0)}

@@ -109,3 +109,13 @@ def clip_gradients(model, limit):
 
 def finish_step(model):
     gradient_clipping(model.parameters(), 1.0)
+
+
+def init_state(params):
+    return {"velocity": [np.zeros_like(p) for p in params]}
+
+
+def sgd_update(params, grads, state, lr, momentum):
+    for n, grad in enumerate(grads):
+        state["velocity"][n] = momentum * state["velocity"][n] + grad
+        params[n] -= lr * state["velocity"][n]

@@ -93,6 +93,11 @@ def top_k_mask(logits, k):
 
 
 def sample_top_p(probs, top_p):
+    assert 0 < top_p <= 1
     ranked, order = probs.float().sort(descending=True)
     ranked[ranked.cumsum(-1) - ranked > top_p] = 0
     return order.gather(-1, torch.multinomial(ranked, 1))
+
+
+def pick_token(logits, params):
+    return torch.distributions.Categorical(logits=logits / params.temperature).sample()
