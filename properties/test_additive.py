@@ -2,15 +2,16 @@
 
 import torch
 
-from headcheck.binding.peeking import additive_weights
 from headcheck.suite import Case, Subject, Unbound, assert_matters, assert_same, cases, invariant, require
+from headcheck.suite.peeking import additive_weights
+from headcheck.suite.uses import additive_output
 
 
 @invariant(of="additive")
 def test_matches_closed_form(subject: Subject, case: Case) -> None:
     """The weights are softmax(v . tanh(W query + U key)) over the keys, and the output averages the values by them."""
     unit = subject.build(case)
-    assert_same(unit(unit.input()), unit.expected(unit.input()), "the closed form")
+    assert_same(unit(unit.input()), additive_output(unit, unit.input()), "the closed form")
 
 
 @invariant(of="additive", cases=cases(min_keys=2))
@@ -34,4 +35,5 @@ def test_masked_tokens_change_nothing(subject: Subject, case: Case) -> None:
     hidden = ~inputs.sights["self"].visible(case.length, case.keys)[:, 0, :, -1].expand(case.batch, -1)
     before, after = unit(inputs), unit(changed)
     assert_same(after[hidden], before[hidden], "before the hidden key changed")
-    assert_matters(unit, changed, "A visible key")
+    if not hidden.all() and case.batch * case.length > 1:
+        assert_matters(unit, changed, "A visible key")

@@ -3,7 +3,6 @@
 import torch
 from torch import nn
 
-from headcheck.binding.usage import loose_tables, unregistered, weights_meant_for_use
 from headcheck.suite import (
     EVERY_KIND,
     Case,
@@ -12,11 +11,12 @@ from headcheck.suite import (
     assert_matters,
     assert_same,
     cases,
-    gradients_of,
     has_gradients,
     invariant,
+    reached_by_gradients,
     require,
 )
+from headcheck.suite.uses import loose_tables, returns_its_table, unregistered, weights_meant_for_use
 
 WITH_WEIGHTS = [kind for kind in EVERY_KIND if kind not in ("softmax", "positions", "rope")]
 MODULES = [kind for kind in WITH_WEIGHTS if kind != "attention"]
@@ -26,8 +26,13 @@ def is_torch_module(subject: Subject) -> bool:
     return isinstance(subject.build(subject.probe).instance.owner, nn.Module)
 
 
+def is_small(held: object) -> bool:
+    """Large weights are not copied, to spare memory."""
+    return isinstance(held, torch.Tensor) and not nn.parameter.is_lazy(held) and held.numel() <= 100_000
+
+
 def reads_its_input(subject: Subject) -> bool:
-    return subject.kind != "positions" or subject.choices.input_scale >= 0
+    return subject.kind != "positions" or not returns_its_table(subject.build(subject.probe))
 
 
 @invariant(of=EVERY_KIND)
@@ -39,7 +44,11 @@ def test_runs(subject: Subject, case: Case) -> None:
     unit = subject.build(case)
     inputs = unit.input()
     output = unit(inputs)
-    require(output.shape[:2] == inputs.x.shape[:2] and output.ndim > 2, f"Yours has the shape {tuple(output.shape)}.")
+    leading = 1 if subject.kind == "vision" else 2  # an image's tokens are its own to count
+    require(
+        output.shape[:leading] == inputs.x.shape[:leading] and output.ndim > 2,
+        f"Yours has the shape {tuple(output.shape)}.",
+    )
     assert_finite(output)
     if case == subject.fit(subject.probe):
         require(output.any(), "It returns zeros.")
@@ -71,7 +80,6 @@ def test_shape_and_dtype_are_kept(subject: Subject, case: Case) -> None:
     when=lambda s: s.is_batched and reads_its_input(s),
     cases=cases(min_batch=2),
     fault="samples-mixed",
-    outside=True,
 )
 def test_samples_are_independent(subject: Subject, case: Case) -> None:
     """A sample's output does not depend on the other samples in its batch.
@@ -87,7 +95,7 @@ def test_samples_are_independent(subject: Subject, case: Case) -> None:
     assert_matters(unit, changed, "A sample's own input")
 
 
-@invariant(of=EVERY_KIND, fault="input-mutated", outside=True)
+@invariant(of=EVERY_KIND, fault="input-mutated")
 def test_input_is_left_unchanged(subject: Subject, case: Case) -> None:
     """The caller's tensors are the same after the call as before it.
 
@@ -98,7 +106,7 @@ def test_input_is_left_unchanged(subject: Subject, case: Case) -> None:
         assert_same(after, before, "before the call")
 
 
-@invariant(of=EVERY_KIND, outside=True)
+@invariant(of=EVERY_KIND)
 def test_eval_mode_is_repeatable(subject: Subject, case: Case) -> None:
     """In eval mode two calls give the same output, also when it is built with dropout.
 
@@ -109,7 +117,7 @@ def test_eval_mode_is_repeatable(subject: Subject, case: Case) -> None:
     assert_same(unit.afresh(inputs), unit(inputs), "on the first call", slack=1e-3)
 
 
-@invariant(of=MODULES, when=is_torch_module, outside=True)
+@invariant(of=MODULES, when=is_torch_module)
 def test_weights_are_registered(subject: Subject, case: Case) -> None:
     """Every weight is listed by `parameters()`.
 
@@ -129,8 +137,8 @@ def test_every_weight_gets_a_gradient(subject: Subject, case: Case) -> None:
     weights = weights_meant_for_use(unit)
     if has_gradients(subject):
         weights = [weight for weight in weights if weight.array.requires_grad]
-        gradients = gradients_of(unit, unit(unit.input(), gradients=True), [weight.array for weight in weights])
-        idle = [weight for weight, gradient in zip(weights, gradients, strict=True) if gradient is None]
+        reached = reached_by_gradients(unit(unit.input(), gradients=True))
+        idle = [weight for weight in weights if id(weight.array) not in reached]
     else:
         used = {id(value.data) for part in unit.anatomy.parts for value in part.weights}
         idle = [
@@ -150,10 +158,11 @@ def test_state_dict_round_trip(subject: Subject, case: Case) -> None:
     unit = subject.build(case)
     module, inputs = unit.instance.owner, unit.input()
     before = unit(inputs)
-    saved = {name: held.clone() for name, held in module.state_dict().items() if not nn.parameter.is_lazy(held)}
-    with unit.changed_weights():
-        for weight in unit.instance.weights:
-            weight.tensor.detach().neg_()
+    saved = {name: held.clone() for name, held in module.state_dict().items() if is_small(held)}
+    weights = [weight.tensor for weight in unit.instance.weights if is_small(weight.tensor)]
+    with unit.changed_weights(weights):
+        for weight in weights:
+            weight.detach().neg_()
         with unit.running():
             module.load_state_dict(saved, strict=False)
         assert_same(unit.afresh(inputs), before, "before saving")

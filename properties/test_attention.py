@@ -3,75 +3,90 @@
 from contextlib import suppress
 
 import torch
+import torch.nn.functional as F
 
-from headcheck.binding import Blocked, Crash, Inputs
-from headcheck.binding.peeking import attention_weights, mixed_and_values, renormalises, works_in_tiles
-from headcheck.oracle import stock
 from headcheck.suite import (
     ATTENTIONS,
+    Blocked,
     Case,
+    Crash,
+    Inputs,
     NotApplicable,
     Subject,
-    Unbound,
     Unit,
+    assert_exact,
     assert_finite,
+    assert_gradients_are_slopes,
     assert_matches,
     assert_matters,
     assert_same,
-    assert_same_gradients,
     cases,
+    design_of,
     has_gradients,
+    in_stock_layers,
     invariant,
+    known_layers,
     require,
+    split_heads,
 )
+from headcheck.suite.peeking import renormalises, works_in_tiles
 
 
 def is_bare(subject: Subject) -> bool:
     """Some classes hold their own shortcut and norm."""
-    return subject.weightless or not any(
-        step.shortcut or step.norms for step in subject.build(subject.probe).network.sublayers
-    )
+    steps = [] if subject.weightless else subject.build(subject.probe).wiring.steps
+    return not any(step.shortcut != "none" or step.norms for step in steps)
+
+
+def assert_equals_sdpa(unit: Unit, inputs: Inputs) -> None:
+    """Each stage is a valid form; and PyTorch, given the layer's own queries, keys and values, mixes them alike."""
+    judged = unit.judged(inputs)
+    assert_exact(judged.verdicts, unit.subject)
+    for layer in (layer for layer in judged.layers if not layer.features & {"cap", "sink"}):
+        core, rows = layer.core, (layer.real & layer.allowed).any(-1)
+        bias = core.at(0.0)[0] if "bias" in layer.features else torch.zeros_like(layer.products)
+        mask = bias.masked_fill(~layer.allowed, -torch.inf)
+        theirs = F.scaled_dot_product_attention(core.query, core.key, core.value, mask, scale=layer.scale)
+        assert_same(core.mixed[rows], theirs[rows], "PyTorch's", slack=4)
 
 
 @invariant(of=ATTENTIONS)
 def test_matches_sdpa(subject: Subject, case: Case) -> None:
-    """The output equals that of PyTorch's `scaled_dot_product_attention`, given the same weights."""
+    """The output equals that of PyTorch's `scaled_dot_product_attention`, given the same weights.
+
+    It is judged stage by stage, so a design that PyTorch cannot express, such as a soft cap, is checked too.
+    """
     unit = subject.build(case)
-    inputs = unit.input()
-    assert_same(unit(inputs), unit.expected(inputs), "PyTorch's")
+    assert_equals_sdpa(unit, unit.input())
 
 
 @invariant(of=ATTENTIONS, when=has_gradients, needs="matches_sdpa")
 def test_gradients_match_sdpa(subject: Subject, case: Case) -> None:
-    """The gradients equal PyTorch's too.
+    """The gradients equal PyTorch's too: they are the slopes of the output.
 
     A `detach` leaves every output right, and silently stops the learning behind it.
     """
-    unit = subject.build(case)
-    assert_same_gradients(unit, unit.input(), unit.expected)
+    assert_gradients_are_slopes(subject.build(case))
 
 
 @invariant(of="multi_head", when=is_bare, cases=cases(masked=False), needs="matches_sdpa")
 def test_matches_multihead_attention(subject: Subject, case: Case) -> None:
     """The output and gradients equal those of `nn.MultiheadAttention`, wherever it can express the design."""
     unit = subject.build(case)
-
-    def theirs(inputs: Inputs) -> torch.Tensor:
-        return stock.multi_head(unit.network.attentions[0], inputs.x, inputs.x, inputs.x, inputs.sights["self"])
-
-    assert_matches(unit, theirs)
+    assert_matches(unit, in_stock_layers(unit))
 
 
 @invariant(of=ATTENTIONS)
 def test_weights_are_distributions(subject: Subject, case: Case) -> None:
-    """No attention weight is negative, and each query's weights sum to 1.
+    """No attention weight is negative, and each query's weights sum to 1, with any share that a sink takes.
 
     They are read from the running code, so it need not return them.
     """
-    unit = subject.build(case.but(masked=False))
-    weights = attention_weights(unit, unit.input())
-    require((weights > -1e-9).all(), f"Yours {float(weights.min()):.4f}, expected at least 0.")
-    assert_same(weights.sum(-1), torch.ones(weights.shape[:-1], dtype=weights.dtype), "expected a sum of")
+    for layer in known_layers(subject.build(case.but(masked=False)), "weights", "attention"):
+        weights = layer.core.weights
+        require((weights > -1e-9).all(), f"Yours {float(weights.min()):.4f}, expected at least 0.")
+        sums = weights.sum(-1)
+        assert_same(sums, sums.clamp(max=1) if "sink" in layer.features else torch.ones_like(sums), "expected a sum of")
 
 
 @invariant(of=ATTENTIONS, when=lambda s: s.causal != "never" or s.masks, cases=cases(min_length=2))
@@ -81,24 +96,23 @@ def test_hidden_keys_get_no_weight(subject: Subject, case: Case) -> None:
     Even a small weight lets the hidden token through.
     """
     unit = subject.build(case.but(causal=case.causal or not case.masked, masked=case.masked or not case.causal))
-    inputs = unit.input()
-    weights = attention_weights(unit, inputs)
-    visible = inputs.sights["self"].visible(*weights.shape[-2:], subject.choices.styles["self"].window)
-    real = torch.ones(1) if inputs.rows() is None else inputs.rows()[:, None, :, None]  # type: ignore[index]
-    assert_same(weights * ~visible * real, torch.zeros_like(weights))
-    require(((weights != 0) | ~visible | (real == 0)).all(), "A key that should be visible has a weight of 0.")
+    for layer in known_layers(unit, "weights", "mask", "scores"):
+        hidden = layer.core.weights[layer.real & ~layer.allowed]
+        assert_same(hidden, torch.zeros_like(hidden))
+        even = layer.core.at(0.0)[1][layer.real & layer.allowed]  # at equal scores none can round to 0
+        require((even != 0).all(), "A key that should be visible has a weight of 0.")
 
 
 @invariant(of=ATTENTIONS, when=is_bare, cases=cases(masked=False))
 def test_output_lies_among_the_values(subject: Subject, case: Case) -> None:
     """Before any output projection, each channel lies between the least and the greatest value.
 
-    An average cannot leave the range of what it averages.
+    An average cannot leave the range of what it averages. A sink counts as a value of 0.
     """
-    unit = subject.build(case)
-    mixed, values = mixed_and_values(unit, unit.input())
-    assert_same(mixed, mixed.clamp(values.amin(1, keepdim=True), values.amax(1, keepdim=True)), "the nearest value")
-    require(mixed.abs().max() > 0, "It returns zeros.")
+    for layer in known_layers(subject.build(case), "weights", "mix"):
+        mixed, values = layer.core.mixed, F.pad(layer.core.value, (0, 0, 0, int("sink" in layer.features)))
+        assert_same(mixed, mixed.clamp(values.amin(2, keepdim=True), values.amax(2, keepdim=True)), "the nearest value")
+        require(mixed.abs().max() > 0, "It returns zeros.")
 
 
 @invariant(of=ATTENTIONS, cases=cases(min_length=3, min_head_size=2), fault="softmax-overflow")
@@ -109,9 +123,11 @@ def test_large_scores_stay_finite(subject: Subject, case: Case) -> None:
     """
     unit = subject.build(case.but(masked=False))
     inputs = unit.input()
-    if not unit(inputs).isfinite().all() or renormalises(unit):
+    if not unit(inputs).isfinite().all() or any(map(renormalises, known_layers(unit, "weights", "scores"))):
         raise NotApplicable("masking after the softmax is valid, though it can underflow")
     assert_finite(unit(inputs.scaled(60)))
+    for layer in unit.judged().layers:  # a norm on the queries hides the input's size from the scores
+        assert_finite(layer.core.at(3600.0)[1])
 
 
 @invariant(of=ATTENTIONS, when=lambda subject: subject.crosses, cases=cases(causal=False), needs="matches_sdpa")
@@ -121,13 +137,12 @@ def test_keys_may_be_another_sequence(subject: Subject, case: Case) -> None:
     That is cross-attention, and it is why they are separate arguments.
     """
     unit = subject.build(case)
-    inputs = unit.input(cross=True)
-    assert_same(unit(inputs), unit.expected(inputs), "PyTorch's")
+    assert_equals_sdpa(unit, unit.input(cross=True))
 
 
 @invariant(
     of=[*ATTENTIONS, "block", "encoder"],
-    when=lambda s: s.is_orderless,
+    when=lambda s: s.causal != "always" and not design_of(s).knows_order,
     cases=cases(min_length=2, causal=False, masked=False),
 )
 def test_order_does_not_matter(subject: Subject, case: Case) -> None:
@@ -153,12 +168,10 @@ def test_uneven_heads_are_refused_or_right(subject: Subject, case: Case) -> None
     """A width that the heads do not divide is refused, or computed rightly at the inner width."""
     try:
         unit = Unit(subject, case, extra_width=1)
-        output, expected = unit(unit.input()), unit.expected(unit.input())
+        faults = [verdict.message for verdict in unit.judged().of_attention if verdict.fails]
     except (Crash, Blocked):
-        return
-    except Unbound:
-        raise NotApplicable("its heads then differ in size") from None
-    assert_same(output, expected, "PyTorch's")
+        return  # it refuses
+    require(not faults, " ".join(faults))
 
 
 @invariant(of="multi_head", when=lambda s: s.varies("heads") and s.varies("width"), cases=cases(layers=1))
@@ -183,7 +196,12 @@ def test_long_sequences_match_too(subject: Subject, case: Case) -> None:
     length = 400 if subject.signature.having("tile") else 140  # its own tiles may be tiny, and slow
     unit = subject.build(Case(head_size=4, causal=case.causal)).at(length=length, keys=length)
     inputs = unit.input().with_options(tile=130) if subject.signature.having("tile") else unit.input()
-    assert_same(unit(inputs), unit.expected(inputs), "PyTorch's")
+    q, k, v = (split_heads(stream, unit.heads) for stream in (inputs.x, inputs.memory, inputs.values))
+    layer = known_layers(subject.build(subject.probe), "scores")[0]
+    if layer.features - {"window"}:
+        raise NotApplicable("PyTorch's function cannot express this design")
+    theirs = F.scaled_dot_product_attention(q, k, v, inputs.sights["self"].visible(length, length, layer.window))
+    assert_same(split_heads(unit(inputs), unit.heads), theirs, "PyTorch's")
 
 
 @invariant(of="attention", when=lambda subject: subject.signature.having("tile"), cases=cases(min_length=3))

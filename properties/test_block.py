@@ -2,21 +2,25 @@
 
 from itertools import combinations
 
-from headcheck.oracle import AttentionLayer, stock
 from headcheck.suite import (
     BLOCKS,
-    MODELS,
+    WHOLE,
     Case,
     NotApplicable,
     Subject,
+    assert_exact,
+    assert_gradients_are_slopes,
     assert_matches,
     assert_same,
     cases,
+    design_of,
+    in_stock_layers,
     invariant,
     require,
 )
+from headcheck.suite.peeking import with_silent_branches
 
-WIRED = [*BLOCKS, *MODELS]
+WIRED = [*BLOCKS, *WHOLE]
 
 
 @invariant(of=WIRED)
@@ -25,41 +29,36 @@ def test_is_wired_right(subject: Subject, case: Case) -> None:
 
     This is judged with the code's own attention and feed-forward, whatever they compute.
     """
-    wiring = subject.build(case).wiring
-    require(wiring.lost_at is None, "Its parts are joined in no valid way.")
-    for step in wiring.steps:
-        name = type(step.part).__name__.replace("FeedF", "feed-f").lower()
-        require(step.shortcut == "stream", f"The shortcut round the {name} does not carry that sublayer's input.")
-        require(
-            not step.wrong_source,
-            "Cross-attention must take queries from the target, and keys and values from the source.",
-        )
-        require(step.placement != "none", f"The {name} has no norm.")
+    assert_exact(subject.build(case).judged().of_joins, subject)
 
 
 @invariant(of=WIRED, needs="is_wired_right")
 def test_matches_pytorch(subject: Subject, case: Case) -> None:
-    """The output equals that of PyTorch's operations, joined in the same design and given the same weights."""
-    unit = subject.build(case)
-    inputs = unit.input()
-    assert_same(unit(inputs), unit.expected(inputs), "PyTorch's")
+    """Each stage computes what PyTorch's operations do, in one of its valid forms, from the input that it was given.
+
+    Every layer is judged alone, so the layers may differ, and one new idea hides nothing around it.
+    """
+    judged = subject.build(case).judged()
+    assert_exact([*judged.of_ends, *judged.of_parts, *judged.of_attention], subject)
 
 
 @invariant(of=WIRED, cases=cases(masked=False), needs="matches_pytorch")
 def test_matches_transformer_layers(subject: Subject, case: Case) -> None:
     """Outputs and gradients equal those of `nn.TransformerEncoderLayer` and its decoder twin.
 
-    For a design that those cannot express, such as a gated feed-forward, PyTorch's single operations stand in.
+    In a design that those cannot express, such as a gated feed-forward, the gradients must be the output's slopes.
     """
     unit = subject.build(case)
     try:
-        assert_matches(unit, lambda given: stock.layers(unit.network, given.x, given.memory, given.sights))
+        assert_matches(unit, in_stock_layers(unit))
     except NotApplicable:
-        assert_matches(unit, unit.expected)
+        assert_gradients_are_slopes(unit)
 
 
 @invariant(
-    of=BLOCKS, when=lambda subject: subject.design.get("norm_placement") in ("pre", "parallel"), needs="is_wired_right"
+    of=BLOCKS,
+    when=lambda subject: design_of(subject).values.get("norm_placement") in ("pre", "parallel"),
+    needs="is_wired_right",
 )
 def test_silent_branches_leave_the_input(subject: Subject, case: Case) -> None:
     """A pre-norm block whose branches give zeros returns its input.
@@ -67,13 +66,14 @@ def test_silent_branches_leave_the_input(subject: Subject, case: Case) -> None:
     That open path, from the loss down to the embedding, is what lets deep stacks train.
     """
     unit = subject.build(case.but(masked=False))
-    if any(step.branch for step in unit.network.sublayers) or unit.network.main.final:
+    if (
+        any(step.branch or step.post or step.gained for step in unit.wiring.steps)
+        or unit.wiring.main.final
+        or unit.wiring.main.lead
+    ):
         raise NotApplicable("a norm follows its branches")
-    with unit.changed_weights():
-        for layer in (step.layer for step in unit.network.sublayers):
-            last = (layer.out or layer.projections[-1]) if isinstance(layer, AttentionLayer) else layer.down
-            last.write(0.0, 0.0)
-        assert_same(unit.afresh(unit.input()), unit.input().x, "its input")
+    x, output = unit.input().x, with_silent_branches(unit)
+    assert_same(output * (x.norm() / output.norm()), x, "its input")  # a shortcut may have a factor
 
 
 @invariant(of=WIRED, fault="norm-instance-shared")

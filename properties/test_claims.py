@@ -2,33 +2,33 @@
 
 import torch
 
-from headcheck.labs.building import build
-from headcheck.labs.training import ORDER_VOCABULARY, Lookup, Order, best_accuracy
-from headcheck.oracle import AttentionLayer
 from headcheck.suite import (
     ATTENTIONS,
     Case,
     NotApplicable,
     Subject,
-    assert_differs,
+    assert_matters,
     assert_same,
     cases,
+    design_of,
     has_gradients,
     invariant,
     require,
 )
+from headcheck.suite.lessons import ORDER_VOCABULARY, Lookup, Order, best_accuracy
+from headcheck.suite.peeking import with_silent_branches
+from headcheck.suite.sized import build
 
 GOAL = 0.95
 
 
 def is_plain_function(subject: Subject) -> bool:
-    """It is given its queries, keys and values, and neither turns them nor keeps to a window."""
-    style = subject.choices.styles["self"]
-    return subject.weightless and not style.rope and not style.window
+    """It is given its queries, keys and values, and does nothing with them but plain attention."""
+    return subject.weightless and not design_of(subject).features
 
 
 def sees_far(subject: Subject) -> bool:
-    return not subject.choices.styles["self"].window
+    return not subject.windowed
 
 
 def learns(subject: Subject) -> bool:
@@ -71,11 +71,7 @@ def test_tokens_stay_apart(subject: Subject, case: Case) -> None:
     if case.length < 2:
         raise NotApplicable("it takes one token at a time")
     unit = subject.build(case)
-    with unit.changed_weights():
-        for layer in (step.layer for step in unit.network.sublayers):
-            last = (layer.out or layer.projections[-1]) if isinstance(layer, AttentionLayer) else layer.down
-            last.write(0.0, 0.0)
-        output = unit.afresh(unit.input())
+    output = with_silent_branches(unit)
     require(not torch.allclose(output[:, 0], output[:, -1], atol=1e-9), "Every token comes out the same.")
 
 
@@ -88,12 +84,9 @@ def test_can_tell_which_came_first(subject: Subject, case: Case) -> None:
     unit = subject.build(case)
     inputs = unit.input()
     swapped = inputs.but(x=inputs.x[:, [*range(case.length - 3), -2, -3, -1]])
-    assert_differs(
-        unit(inputs)[:, -1],
-        unit(swapped)[:, -1],
-        lambda: (unit.expected(inputs)[:, -1], unit.expected(swapped)[:, -1]),
-        "The order of the tokens",
-    )
+    if inputs.x.equal(swapped.x) or not (design_of(subject).knows_order or len(unit.anatomy.attentions) > 1):
+        raise NotApplicable("one block with no positions cannot tell")
+    assert_matters(unit, swapped, "The order of the tokens", at=-1)
 
 
 @invariant(of=ATTENTIONS, when=learns, marks=("training",))
@@ -123,7 +116,7 @@ def test_learns_which_came_first(subject: Subject, case: Case) -> None:
 
 @invariant(
     of="gpt",
-    when=lambda subject: learns(subject) and subject.design.get("norm_placement") in ("pre", "parallel"),
+    when=lambda subject: learns(subject) and design_of(subject).values.get("norm_placement") in ("pre", "parallel"),
     needs="learns_which_came_first",
     marks=("training",),
 )

@@ -2,19 +2,22 @@
 
 from functools import partial
 
-from headcheck.binding.caching import in_pieces
-from headcheck.binding.decoding import (
+import torch.nn.functional as F
+
+from headcheck.suite import Case, NotApplicable, Subject, Unbound, assert_same, cases, design_of, invariant, require
+from headcheck.suite.uses import (
     generated,
     generates_from_cache,
     generator_of,
+    greedy,
+    in_pieces,
+    is_cross_entropy,
     is_full_at,
     logits_of,
     may_stop_early,
     own_loss,
     prompt_for,
 )
-from headcheck.oracle.decoding import greedy, valid_losses
-from headcheck.suite import Case, NotApplicable, Subject, Unbound, assert_same, cases, invariant, require
 
 STEPS = 3
 
@@ -32,14 +35,15 @@ def generates(subject: Subject) -> bool:
 def test_loss_is_cross_entropy_of_its_logits(subject: Subject, case: Case) -> None:
     """Its own loss is the cross-entropy of its logits, each against the target at its own position.
 
-    A wrong loss still goes down, so training gives no sign of it.
+    A wrong loss still goes down, so training gives no sign of it. Terms that do not depend on the targets may be added.
     """
     unit = subject.build(case)
     inputs = unit.input()
-    targets = unit.at(seed=case.seed + 1).input().x
-    loss, valid = own_loss(unit, inputs, targets), valid_losses(unit(inputs), targets, unit.network.squashed)
-    nearest = min(valid, key=lambda expected: abs(float(expected - loss)))
-    assert_same(loss, nearest if abs(float(nearest - loss)) < 1e-2 else valid[0], "PyTorch's")
+    targets = [unit.at(seed=case.seed + step).input().x for step in (1, 2, 3)]
+    losses = [own_loss(unit, inputs, wanted) for wanted in targets]
+    logits = unit(inputs).log() if unit.wiring.squashed == "softmax" else unit(inputs)
+    theirs = F.cross_entropy(logits.flatten(0, 1), targets[0].flatten())
+    require(is_cross_entropy(losses, logits, targets), f"Yours {float(losses[0]):.4f}, PyTorch's {float(theirs):.4f}.")
 
 
 @invariant(
@@ -67,14 +71,18 @@ def test_generation_follows_its_logits(subject: Subject, case: Case) -> None:
 def test_generation_keeps_the_latest_context(subject: Subject, case: Case) -> None:
     """Once the context is full, generation goes on from the latest tokens."""
     context = subject.limits.longest or (case.context if subject.varies("context") else 0)
-    if not context or not is_full_at(subject.build(case), context):
+    if not context:
         raise NotApplicable("its context has no limit")
     unit = subject.build(case).at(length=context)
     prompt = prompt_for(unit)
     yours = generated(unit, prompt, STEPS)
-    if subject.design.get("positions") == "rotary" and generates_from_cache(unit):
+    if design_of(subject).values.get("positions") == "rotary" and generates_from_cache(unit):
         raise NotApplicable("a rotary cache may slide, and so remember more than the context")
     expected = greedy(lambda tokens: logits_of(unit, tokens[:, -context:]), prompt, yours.shape[1])
+    if not yours.equal(expected) and not is_full_at(subject.build(case), context):  # it may keep all that it can take
+        oldest = greedy(lambda tokens: logits_of(unit, tokens[:, :context]), prompt, yours.shape[1])
+        if not yours.equal(oldest) or yours.equal(greedy(partial(logits_of, unit), prompt, yours.shape[1])):
+            raise NotApplicable("its context has no limit")
     require(yours.equal(expected), f"Yours {yours.tolist()}, expected {expected.tolist()}.")
 
 

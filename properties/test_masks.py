@@ -2,11 +2,10 @@
 
 import torch
 
-from headcheck.binding.peeking import dropout_on_scores, mask_fill
-from headcheck.guard import random_state
 from headcheck.suite import (
     ATTENTIONS,
     BLOCKS,
+    MAY_BE_CAUSAL,
     MODELS,
     Case,
     NotApplicable,
@@ -16,14 +15,17 @@ from headcheck.suite import (
     assert_matters,
     assert_same,
     cases,
+    design_of,
     gradients_of,
     has_gradients,
     invariant,
+    known_layers,
     require,
 )
+from headcheck.suite.peeking import dropout_on_scores, ignores_its_window, mask_fill
+from headcheck.suite.uses import random_state
 
 SEQUENCES = [*ATTENTIONS, "block", "decoder_block", *MODELS]
-MAY_BE_CAUSAL = [kind for kind in SEQUENCES if kind != "encoder"]
 CAUSAL = cases(min_length=2, causal=True)
 
 
@@ -31,7 +33,7 @@ def is_causal(subject: Subject) -> bool:
     return subject.causal != "never"
 
 
-@invariant(of=MAY_BE_CAUSAL, when=is_causal, cases=CAUSAL, outside=True)
+@invariant(of=MAY_BE_CAUSAL, when=is_causal, cases=CAUSAL)
 def test_future_tokens_do_not_leak(subject: Subject, case: Case) -> None:
     """Changing later tokens changes no earlier output, and changing an earlier one does change the later ones.
 
@@ -41,7 +43,8 @@ def test_future_tokens_do_not_leak(subject: Subject, case: Case) -> None:
     inputs = unit.input()
     before, after = unit(inputs), unit(inputs.changed(slice(cut, None)))
     assert_same(after[:, :cut], before[:, :cut], "before the later tokens changed")
-    assert_matters(unit, inputs.changed(cut - 1), "An earlier token", at=slice(cut, None))
+    if not case.masked:  # a mask may hide it
+        assert_matters(unit, inputs.changed(cut - 1), "An earlier token", at=slice(cut, None))
 
 
 @invariant(
@@ -99,7 +102,8 @@ def test_masked_tokens_change_nothing(subject: Subject, case: Case) -> None:
     unit = subject.build(case)
     padding = [form for form in subject.masks if form.is_padding]
     if not padding or subject.weightless:
-        assert_same(unit(unit.input()), unit.expected(unit.input()), "PyTorch's")
+        for verdict in unit.judged().of_attention:
+            require(not verdict.fails or verdict.stage not in ("mask", "weights"), verdict.message)
         return
     padded = unit.masked(unit.input(), padding)
     alone = unit.masked(padded.first_sample_unpadded(), [])
@@ -108,16 +112,20 @@ def test_masked_tokens_change_nothing(subject: Subject, case: Case) -> None:
 
 @invariant(
     of=SEQUENCES,
-    when=lambda subject: subject.choices.styles["self"].window,
+    when=lambda subject: subject.windowed or "window" in design_of(subject).features,
     cases=cases(min_length=7, layers=1, masked=False),
 )
 def test_only_the_window_matters(subject: Subject, case: Case) -> None:
     """In one layer, every token inside the window matters, and none outside it does."""
-    unit, window = subject.build(case), subject.choices.styles["self"].window or 0
+    require(not ignores_its_window(subject), "Every layer sees keys that lie outside the window.")
+    unit = subject.build(case)
+    windows = [layer.window for layer in unit.judged().layers if layer.role == "self"]
+    if len(windows) != 1 or not windows[0] or "lawful" in design_of(subject).features:
+        raise NotApplicable("it is not one layer with a window")
     inputs = unit.input()
-    before = unit(inputs)[:, -1]
-    assert_same(unit(inputs.changed(slice(-window)))[:, -1], before, "before the tokens outside the window changed")
-    for distance in range(1, window + 1):
+    outside = unit(inputs.changed(slice(-windows[0])))[:, -1]
+    assert_same(outside, unit(inputs)[:, -1], "before the tokens outside the window changed")
+    for distance in range(1, windows[0] + 1):
         assert_matters(unit, inputs.changed(-distance), "A token in the window", at=-1)
 
 
@@ -155,7 +163,7 @@ def test_dropout_comes_after_softmax(subject: Subject, case: Case) -> None:
     of=ATTENTIONS,
     when=lambda s: is_causal(s) or s.masks,
     cases=cases(min_length=4, min_head_size=2, causal=True, masked=True),
-    needs="hidden_keys_get_no_weight",
+    needs=["matches_sdpa", "hidden_keys_get_no_weight"],
     fault="mask-fill-too-weak",
 )
 def test_large_scores_stay_hidden(subject: Subject, case: Case) -> None:
@@ -164,10 +172,11 @@ def test_large_scores_stay_hidden(subject: Subject, case: Case) -> None:
     A finite fill such as -1e4 is only a handicap, and scores that grow in training can overcome it.
     """
     unit = subject.build(case.but(magnitude=1.0))
-    if not -1e4 <= mask_fill(unit) < 0:
-        return
-    inputs = unit.input().scaled(300)
-    assert_same(unit(inputs), unit.expected(inputs), "PyTorch's", slack=100)
+    for layer in known_layers(unit, "weights", "mask", "scores"):
+        spread = float(layer.products.abs().max()) * (layer.scale or 1.0)
+        weights = layer.core.at(3e5 / spread if mask_fill(layer) >= -1e4 else 1e3 / spread)[1].nan_to_num()
+        hidden = weights[layer.real & ~layer.allowed]
+        assert_same(hidden, torch.zeros_like(hidden))
 
 
 @invariant(
@@ -178,8 +187,8 @@ def test_large_scores_stay_hidden(subject: Subject, case: Case) -> None:
 )
 def note_fill_fits_half_precision(subject: Subject, case: Case) -> None:
     """The number that hides a score fits in float16."""
-    fill = mask_fill(subject.build(case))
-    from_finfo = fill < -1e300 or "finfo" in subject.recipe.outline.vocabulary(subject.definition)
+    fill = mask_fill(known_layers(subject.build(case), "mask")[0])
+    from_finfo = fill < -3e38 or "finfo" in subject.recipe.outline.vocabulary(subject.definition)
     require(from_finfo or fill >= torch.finfo(torch.float16).min, f"Yours {fill:.0e}; float16 ends at -65504.")
 
 

@@ -1,27 +1,36 @@
 """A model embeds tokens, passes them through its blocks, and scores what may come next."""
 
 import math
-from itertools import combinations
 
 import torch
 import torch.nn.functional as F
 
-from headcheck.binding.describing import is_tied
-from headcheck.binding.usage import adds_positions, embedding_and_head, source_lacks_positions, weights_meant_for_use
-from headcheck.oracle import AttentionLayer, LearnedPositions, Linear, Network
 from headcheck.suite import (
     MODELS,
+    WHOLE,
     Case,
     NotApplicable,
     Subject,
+    Unit,
     assert_finite,
     assert_matters,
     assert_same,
     cases,
+    design_of,
     gradients_of,
     has_gradients,
     invariant,
     require,
+)
+from headcheck.suite.projections import same_weights, share_of_use
+from headcheck.suite.uses import (
+    adds_positions,
+    embedding_and_head,
+    is_listed_twice,
+    source_lacks_positions,
+    tables_in,
+    weights_in,
+    weights_meant_for_use,
 )
 
 
@@ -29,14 +38,18 @@ def has_head(subject: Subject) -> bool:
     return subject.build(subject.probe).wiring.head is not None
 
 
-@invariant(of=MODELS, cases=cases(min_layers=2), fault="layers-share-instance")
+@invariant(of=WHOLE, cases=cases(min_layers=2), fault="layers-share-instance")
 def test_each_layer_has_its_own_weights(subject: Subject, case: Case) -> None:
     """No two layers are the same object.
 
     `[block] * n` repeats one block, so the model has the weights of one layer and the cost of n.
     """
-    for first, second in combinations(subject.build(case).attentions, 2):
-        require(not first.projections[0].shares_with(second.projections[0]), "Two layers use the same weights.")
+    unit = subject.build(case)
+    layers = unit.anatomy.attentions
+    repeats = [second for at, second in enumerate(layers) if any(same_weights(first, second) for first in layers[:at])]
+    # A stack may be run through several times on purpose.
+    too_few = subject.varies("layers") and len(layers) - len(repeats) < case.layers
+    require(not (repeats and (too_few or is_listed_twice(unit))), "Two layers use the same weights.")
 
 
 @invariant(of=MODELS, when=has_head, fault="final-norm-missing")
@@ -53,7 +66,7 @@ def test_pre_norm_stack_ends_in_a_norm(subject: Subject, case: Case) -> None:
 
 
 @invariant(
-    of=MODELS,
+    of=WHOLE,
     when=lambda subject: adds_positions(subject.build(subject.probe)),
     cases=cases(min_length=3, masked=False),
 )
@@ -64,10 +77,11 @@ def test_positions_matter(subject: Subject, case: Case) -> None:
     """
     unit = subject.build(case)
     inputs = unit.input()
-    output = unit(inputs.but(x=inputs.x[:, :1].expand_as(inputs.x)))
+    one = inputs.x[..., :1, :1] if subject.kind == "vision" else inputs.x[:, :1]
+    output = unit(inputs.but(x=one.expand_as(inputs.x)))
     require(
-        not torch.allclose(output[:, 0], output[:, -1], atol=1e-6),
-        "The first and the last position give the same output.",
+        tables_in(unit.wiring.main) and not torch.allclose(output[:, -2], output[:, -1], atol=1e-6),
+        "No table of positions sets two equal tokens apart.",
     )
     require(
         not source_lacks_positions(unit),
@@ -89,30 +103,14 @@ def test_every_length_works(subject: Subject, case: Case) -> None:
         assert_finite(output)
 
 
-def count(linear: Linear | None) -> int:
-    """Rows times columns, and the bias. A row that grouped heads share counts once."""
-    if linear is None:
-        return 0
-    rows = len(set(linear.index[:, 0].tolist()))
-    return rows * linear.index.shape[1] + len(set(linear.bias_index.tolist()) - {0})
-
-
-def closed_form(network: Network) -> int:
-    tables = [network.main.embedding.table] if network.main.embedding else []
-    for embedding in filter(None, (stack.embedding for stack in network.stacks)):
-        tables += [embedding.table, *embedding.segments]
-        tables += [embedding.positions.table] if isinstance(embedding.positions, LearnedPositions) else []
-    tables += [part for norm in network.norms for part in (norm.gain, norm.bias) if part is not None]
-    total = sum({table.data_ptr(): table.numel() for table in tables}.values())
-    total += count(network.head) - (network.head.index.numel() if network.head and is_tied(network) else 0)
-    for layer in (step.layer for step in network.sublayers):
-        linears = (
-            [*layer.projections, layer.out]
-            if isinstance(layer, AttentionLayer)
-            else [layer.up, layer.multiplier, layer.down]
-        )
-        total += sum(map(count, linears))
-    return total
+def closed_form(unit: Unit) -> int:
+    """Of a projection, only the rows whose results are read count. A weight that serves twice counts once."""
+    anatomy = unit.anatomy
+    shares = dict.fromkeys(weights_in(anatomy.ops), 1.0)
+    for op in (op for part in anatomy.attentions for role in part.sources for op in part.projections[role]):
+        shares |= dict.fromkeys(weights_in([op]), share_of_use(anatomy, op))
+    meant = {id(weight.array) for weight in weights_meant_for_use(unit)}
+    return round(sum(weight.size * share for weight, share in shares.items() if id(weight.data) in meant))
 
 
 @invariant(
@@ -130,10 +128,10 @@ def test_parameter_count_is_the_closed_form(subject: Subject, case: Case) -> Non
     A tied head is counted once.
     """
     unit = subject.build(case)
-    if subject.tapped or not all(p.index.all() and not p.first for layer in unit.attentions for p in layer.projections):
+    if subject.tapped or design_of(subject).features & {"experts", "lawful"}:
         raise NotApplicable("it has no closed form")
-    found = sum(weight.tensor.numel() for weight in weights_meant_for_use(unit))
-    require(found == closed_form(unit.network), f"Yours has {found:,}, expected {closed_form(unit.network):,}.")
+    found, expected = sum(weight.tensor.numel() for weight in weights_meant_for_use(unit)), closed_form(unit)
+    require(found == expected, f"Yours has {found:,}, expected {expected:,}.")
 
 
 @invariant(of=MODELS, when=lambda subject: has_head(subject) and has_gradients(subject), fault="weight-tying-broken")
@@ -143,22 +141,21 @@ def test_tying_survives_a_step(subject: Subject, case: Case) -> None:
     A copy drifts away at the first step. Two parameters on one storage get two updates.
     """
     unit = subject.untouched(case)
-    table, head = embedding_and_head(subject.build(case), unit)
+    table, head = embedding_and_head(subject.build(case), unit) or (torch.zeros(1), torch.zeros(2))
     if table.shape != head.shape or not table.any() or not torch.equal(table, head):
         raise NotApplicable("its head is not tied")
-    with unit.changed_weights():
-        gradients = gradients_of(
-            unit, unit(unit.input(), gradients=True), list({id(w): w for w in (table, head)}.values())
-        )
-        for weight, gradient in zip((table, head), gradients, strict=False):
-            weight.detach().sub_(0 if gradient is None else gradient)
-        assert_same(head.double(), table.double(), "in the embedding")
+    if table is not head and table.requires_grad and head.requires_grad:
+        with unit.changed_weights([table, head]):
+            gradients = gradients_of(unit, unit(unit.input(), gradients=True), [table, head])
+            for weight, gradient in zip((table, head), gradients, strict=True):
+                weight.detach().sub_(0 if gradient is None else gradient)
+            assert_same(head.double(), table.double(), "in the embedding")
     require(table is head, "They share their numbers, but the optimiser sees two parameters.")
 
 
 @invariant(
     of=["gpt", "encoder_decoder"],
-    when=has_head,
+    when=lambda subject: has_head(subject) and not subject.recipe.is_live,
     cases=cases(min_batch=2, min_length=6, masked=False),
     fault="init-logits-too-large",
 )
@@ -175,7 +172,7 @@ def test_first_loss_is_near_log_vocabulary(subject: Subject, case: Case) -> None
 
 @invariant(
     of="encoder",
-    when=lambda s: s.causal != "always" and not s.choices.styles["self"].window,
+    when=lambda s: s.causal != "always" and "window" not in design_of(s).features,
     cases=cases(min_length=2, layers=1, causal=False, masked=False),
 )
 def test_every_token_sees_every_token(subject: Subject, case: Case) -> None:

@@ -2,25 +2,36 @@
 
 from headcheck.suite import (
     Case,
+    NotApplicable,
     Subject,
+    assert_exact,
     assert_finite,
-    assert_matches,
+    assert_gradients_are_slopes,
     assert_matters,
     assert_same,
     cases,
     invariant,
     require,
 )
+from headcheck.suite.uses import Statistics, statistics_of
 
 
-@invariant(of=["norm", "feed_forward", "positions", "rope"])
+@invariant(of=["norm", "feed_forward", "moe"])
 def test_matches_pytorch(subject: Subject, case: Case) -> None:
     """The output and gradients equal those of PyTorch's own operations, given the same weights."""
     unit = subject.build(case)
-    assert_matches(unit, unit.expected)
+    assert_exact(unit.judged().verdicts, subject)
+    assert_gradients_are_slopes(unit)
 
 
-@invariant(of=["norm", "feed_forward"], cases=cases(min_length=2))
+def statistics(subject: Subject, case: Case) -> Statistics:
+    found = statistics_of(subject.build(case).anatomy.norms[0], subject.tolerance)
+    if found is None:
+        raise NotApplicable("it is neither a layer norm nor an RMS norm")
+    return found
+
+
+@invariant(of=["norm", "feed_forward", "moe"], cases=cases(min_length=2))
 def test_each_position_is_treated_alone(subject: Subject, case: Case) -> None:
     """A token's output depends on that token, and on no other.
 
@@ -41,7 +52,7 @@ def test_variance_is_over_n(subject: Subject, case: Case) -> None:
     `torch.var` and `torch.std` divide by one less unless they are told otherwise.
     """
     require(
-        not subject.build(case).network.norms[0].unbiased,
+        not statistics(subject, case).unbiased,
         f"Yours divides by {case.width - 1}, PyTorch's by {case.width}.",
     )
 
@@ -53,7 +64,7 @@ def test_epsilon_is_under_the_root(subject: Subject, case: Case) -> None:
     The root has no finite gradient at 0, so an epsilon outside it does not protect the backward pass.
     """
     require(
-        not subject.build(case).network.norms[0].eps_outside,
+        not statistics(subject, case).eps_outside,
         "Yours is root(variance) + eps, PyTorch's root(variance + eps).",
     )
 

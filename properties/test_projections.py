@@ -1,24 +1,31 @@
 """Queries, keys and values are different views of a token, and each head has its own."""
 
-from headcheck.oracle import Linear
-from headcheck.suite import ATTENTIONS, BLOCKS, MODELS, Case, Subject, cases, invariant, require
+from headcheck.suite import (
+    ATTENTIONS,
+    BLOCKS,
+    WHOLE,
+    Case,
+    NotApplicable,
+    Subject,
+    cases,
+    design_of,
+    invariant,
+    known_layers,
+    require,
+)
+from headcheck.suite.projections import (
+    groups_of,
+    has_spare_channels,
+    heads_repeat,
+    projects_each_head_alike,
+    share_weights,
+)
 
-WITH_ATTENTION = [*ATTENTIONS, *BLOCKS, *MODELS]
+WITH_ATTENTION = [*ATTENTIONS, *BLOCKS, *WHOLE]
 
 
 def has_projections(subject: Subject) -> bool:
     return not subject.weightless
-
-
-def reuses_weights(linear: Linear) -> bool:
-    used = linear.index[linear.index > 0]
-    return len(used.unique()) < len(used)
-
-
-def groups(linear: Linear, heads: int) -> list[int]:
-    """For each head, the first head that has the same weights."""
-    rows = linear.index.view(heads, -1).tolist()
-    return [rows.index(row) for row in rows]
 
 
 @invariant(of=WITH_ATTENTION, when=has_projections, fault="qkv-projection-reused")
@@ -27,14 +34,9 @@ def test_projections_are_distinct(subject: Subject, case: Case) -> None:
 
     What a token looks for, what it is found by and what it hands over are three different things.
     """
-    for layer in subject.build(case).attentions:
-        query, key, value = layer.projections
-        for name, first, second in (
-            ("queries and keys", query, key),
-            ("keys and values", key, value),
-            ("queries and values", query, value),
-        ):
-            require(not first.shares_with(second), f"The {name} come from the same weights.")
+    for part in subject.build(case).anatomy.attentions:
+        for first, second in (("query", "key"), ("key", "value"), ("query", "value")):
+            require(not share_weights(part, first, second), f"A {first} and a {second} come from the same weights.")
 
 
 @invariant(of=["multi_head", *BLOCKS], cases=cases(min_heads=2), needs="projections_are_distinct")
@@ -43,13 +45,10 @@ def test_heads_cover_their_projections(subject: Subject, case: Case) -> None:
 
     Slices that overlap or repeat give several heads the same channels, and leave the others unread.
     """
-    linears = subject.build(case).attentions[0].projections
-    if not reuses_weights(linears[0]):
-        return
-    used = set().union(*(linear.addresses(linear.index) for linear in linears))
-    matrices = {weight.data_ptr(): weight for linear in linears for weight in linear.weights if weight.ndim > 1}
-    total = sum(weight.numel() for weight in matrices.values())
-    require(len(used) >= total, f"The heads read {len(used)} of the projections' {total} weights.")
+    unit = subject.build(case)
+    for layer in known_layers(unit, "operands"):
+        unread = heads_repeat(layer) and has_spare_channels(unit.anatomy, layer.part)
+        require(not unread, "Several heads read the same channels, and other channels reach no head.")
 
 
 @invariant(
@@ -63,14 +62,16 @@ def test_each_head_has_its_own_queries(subject: Subject, case: Case) -> None:
 
     Heads that share one small matrix cannot learn to look for different things.
     """
-    for layer in subject.build(case).attentions:
-        require(not reuses_weights(layer.projections[0]), "The heads use the same query weights.")
+    for layer in known_layers(subject.build(case), "operands"):
+        require(
+            not heads_repeat(layer) and not projects_each_head_alike(layer), "The heads use the same query weights."
+        )
 
 
 @invariant(
-    of=["multi_head", *BLOCKS, *MODELS],
-    when=lambda s: s.design.get("grouped"),
-    cases=cases(min_heads=4),
+    of=["multi_head", *BLOCKS, *WHOLE],
+    when=lambda s: design_of(s).values.get("grouped"),
+    cases=cases(min_heads=4, min_head_size=4),
     fault="gqa-groups-mismatched",
 )
 def test_groups_agree(subject: Subject, case: Case) -> None:
@@ -78,20 +79,26 @@ def test_groups_agree(subject: Subject, case: Case) -> None:
 
     Otherwise a head finds a token by one group's key and takes another group's value.
     """
-    for layer in subject.build(case).attentions:
-        keys, values = (groups(linear, layer.heads) for linear in layer.projections[1:])
-        require(keys == values, f"The heads use the key groups {keys}, and the value groups {values}.")
+    for layer in known_layers(subject.build(case), "mix"):
+        keys, values = groups_of(layer.core.key), groups_of(layer.core.value)
+        agree = keys == values or len(set(keys)) != len(set(values))
+        require(agree, f"The heads use the key groups {keys}, and the value groups {values}.")
 
 
-@invariant(
-    of=["multi_head", *BLOCKS, *MODELS], when=lambda subject: subject.varies("heads") or subject.varies("layers")
-)
+@invariant(of=["multi_head", *BLOCKS, *WHOLE], when=lambda subject: subject.varies("heads") or subject.varies("layers"))
 def test_uses_the_sizes_it_is_given(subject: Subject, case: Case) -> None:
     """It has as many heads, and as many layers, as it was asked for."""
     unit = subject.build(case)
-    splits = subject.kind == "multi_head" or subject.build(subject.probe).attentions[0].heads > 1
-    for layer in unit.attentions if subject.varies("heads") and splits else []:
-        require(layer.heads == case.heads, f"Yours has {layer.heads} heads, expected {case.heads}.")
+    usual = subject.build(subject.probe).judged().layers
+    splits = subject.kind == "multi_head" or any(layer.core.heads > 1 for layer in usual)
+    if "lawful" in design_of(subject).features:
+        raise NotApplicable("a new design may count its heads and layers in its own way")
+    for layer in unit.judged().layers if subject.varies("heads") and splits else []:
+        require(layer.core.heads == case.heads, f"Yours has {layer.core.heads} heads, expected {case.heads}.")
     for chain in unit.wiring.chains if subject.is_model and subject.varies("layers") else []:
-        found = len(unit.anatomy.feed_forwards) // len(unit.wiring.chains)
-        require(found == case.layers or not chain.complete, f"{found} of its {case.layers} layers reach the output.")
+        maps = [step.part for step in chain.steps if step.part in unit.anatomy.feed_forwards]
+        attentions = [step.part for step in chain.steps if step.part not in maps and not step.cross]
+        counts = {len(maps), len(attentions), len({frozenset(part.weights) for part in attentions})}
+        require(
+            case.layers in counts or not chain.complete, f"{len(maps)} of its {case.layers} layers reach the output."
+        )

@@ -2,10 +2,8 @@
 
 from torch import nn
 
-from headcheck.binding import names
-from headcheck.binding.supply import parameters
-from headcheck.binding.weights import modules_in
-from headcheck.suite import BLOCKS, MODELS, Case, Subject, invariant, require
+from headcheck.suite import BLOCKS, WHOLE, Case, Subject, invariant, require
+from headcheck.suite.uses import modules_in, names, parameters
 
 NORM_FIRST = "(use)?prenorm|norm(alize)?(first|before)"
 
@@ -22,7 +20,7 @@ def norm_switches(subject: Subject) -> dict[str, bool]:
     return {name: on for name, on in held.items() if type(on) is bool and names.matches(NORM_FIRST, name)}
 
 
-@invariant(of=["feed_forward", "head", "multi_head", *BLOCKS, *MODELS], when=default_rates)
+@invariant(of=["feed_forward", "moe", "head", "multi_head", *BLOCKS, *WHOLE], when=default_rates)
 def test_default_dropout_keeps_some(subject: Subject, case: Case) -> None:
     """Built with its own default rate of dropout, it does not drop everything.
 

@@ -2,26 +2,14 @@
 
 import torch
 
-from headcheck.suite import (
-    Case,
-    Subject,
-    assert_finite,
-    assert_same,
-    assert_same_gradients,
-    cases,
-    has_gradients,
-    invariant,
-    require,
-)
+from headcheck.suite import Case, Subject, assert_finite, assert_matches, assert_same, cases, invariant, require
 
 
 @invariant(of="softmax")
 def test_matches_pytorch(subject: Subject, case: Case) -> None:
     """The output, and its gradient, equal those of `torch.softmax` over the last axis."""
     unit = subject.build(case)
-    assert_same(unit(unit.input()), unit.expected(unit.input()), "PyTorch's")
-    if has_gradients(subject):
-        assert_same_gradients(unit, unit.input(), unit.expected)
+    assert_matches(unit, lambda inputs: inputs.x.softmax(-1))
 
 
 @invariant(of="softmax")
@@ -45,6 +33,5 @@ def test_large_scores_stay_finite(subject: Subject, case: Case) -> None:
     unit = subject.build(case)
     inputs = unit.input()
     offsets = 2000.0 * (-1) ** torch.arange(case.length).view(1, -1, 1)
-    if unit(inputs).isfinite().all():
-        assert_finite(unit(inputs.but(x=inputs.x + offsets)))
-        assert_finite(unit(inputs.but(x=inputs.x * 1000)))
+    assert_finite(unit(inputs.but(x=inputs.x + offsets)))
+    assert_finite(unit(inputs.but(x=inputs.x * 1000)))

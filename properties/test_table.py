@@ -25,7 +25,6 @@ def test_shuffling_rows_shuffles_the_output(subject: Subject, case: Case) -> Non
     when=lambda subject: subject.signature.having("n_train"),
     cases=cases(min_length=3),
     fault="table-test-rows-leak",
-    outside=True,
 )
 def test_rows_to_predict_influence_no_other(subject: Subject, case: Case) -> None:
     """Changing a row that is to be predicted changes no other row.
@@ -38,7 +37,7 @@ def test_rows_to_predict_influence_no_other(subject: Subject, case: Case) -> Non
     assert_same(unit(inputs.changed(row))[:, others], unit(inputs)[:, others], "before that row changed")
 
 
-@invariant(of="table_block", cases=cases(min_length=2), outside=True)
+@invariant(of="table_block", cases=cases(min_length=2))
 def test_labelled_rows_inform_the_others(subject: Subject, case: Case) -> None:
     """Changing the last labelled row changes the rows to be predicted."""
     unit = subject.build(case)

@@ -6,7 +6,7 @@ The names in `__all__` are all that is public. They are imported on first use, s
 from importlib import import_module
 from typing import Any
 
-_HOMES = {"check": "live", "replay": "checking.replaying", "Case": "binding"}
+_HOMES = {"check": "live", "replay": "checking.replaying", "Case": "harness"}
 __all__ = ["Case", "check", "replay"]
 
 

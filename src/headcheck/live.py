@@ -1,6 +1,7 @@
 """`headcheck.check()`: the checks, from inside a running notebook or script.
 
-The code is loaded again from its text, like any file. So the objects in the kernel are never run or changed.
+A class or function is loaded again from its text, like any file, and a model is copied. So the objects in the kernel
+are never run or changed.
 """
 
 from __future__ import annotations
@@ -9,20 +10,20 @@ import html
 import inspect
 import math
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from headcheck.checking import Examination, Options
+from headcheck.checking import Examination, Options, examine_live
 from headcheck.folders import keep_caches_away
 from headcheck.guard import diverted, guarded
 from headcheck.loading import Program, load, load_cells
+from headcheck.loading.live import NOTEBOOK
 from headcheck.reports import terminal
-from headcheck.results import Report
+from headcheck.results import Finding, Report
 
-_NOTEBOOK = "this notebook"
 _FRAME = '<iframe title="headcheck" sandbox srcdoc="{}" style="width:100%;height:36em;border:0"></iframe>'
 
 
@@ -31,6 +32,7 @@ class Results:
     """What `check` found. It shows itself as a page in a notebook, and as text elsewhere."""
 
     reports: list[Report]
+    _shown_in: int | None = field(default=None, init=False)  # the cell that has shown it
 
     @property
     def passed(self) -> bool:
@@ -47,16 +49,28 @@ class Results:
 
         return _FRAME.format(html.escape(page(self.reports)))  # in a frame, so that its styles stay out of the notebook
 
+    def _ipython_display_(self) -> None:
+        """Once for each cell, so that a call on a cell's last line does not show it twice."""
+        from IPython.display import display
+
+        cell = _shell().execution_count
+        if self._shown_in != cell:
+            self._shown_in = cell
+            display({"text/plain": repr(self), "text/html": self._repr_html_()}, raw=True)
+
 
 def check(*things: object, strict: bool = False) -> Results:
     """Check the given classes, functions or models, or with no argument everything defined so far.
 
-    In a notebook, make it the last line of a cell. In a script, it prints the results and returns them.
+    A model is checked as it is, with its hooks and wrappers, and is left unchanged. The report is shown, and returned.
     """
-    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
-    caller = sys._getframe(1).f_globals
+    shell, caller = _shell(), sys._getframe(1).f_globals
+    things = tuple(getattr(thing, "_orig_mod", thing) for thing in things)  # what torch.compile wrapped
+    models = [
+        thing for thing in things if isinstance(thing, torch.nn.Module) and next(thing.parameters(), None) is not None
+    ]
     wanted: dict[str | None, list[str]] = {} if things else {_file_of(caller, shell): []}
-    for thing in things:
+    for thing in (thing for thing in things if not any(thing is model for model in models)):
         name, home = _origin(thing, caller)
         wanted.setdefault(_file_of(home, shell), []).append(name)
     keep_caches_away()
@@ -66,16 +80,45 @@ def check(*things: object, strict: bool = False) -> Results:
         torch.set_default_device(None)
         torch.set_grad_enabled(True)
         torch.set_num_threads(1)  # the tensors are tiny, and on a busy machine more threads are far slower
-        results = Results([_examine(_program(file, shell), names, strict) for file, names in wanted.items()])
+        reports = [_examine_model(model, shell, strict) for model in models]
+        results = Results(reports + [_examine(_program(file, shell), names, strict) for file, names in wanted.items()])
     if shell is None:
         encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
         print(repr(results).encode(encoding, "replace").decode(encoding))
+    else:
+        results._ipython_display_()
     return results
+
+
+def _shell() -> Any:
+    return sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+
+
+def _examine_model(model: torch.nn.Module, shell: Any, strict: bool) -> Report:
+    cells = getattr(getattr(shell, "compile", None), "_filename_map", {})
+    report = examine_live(model, Options(strict=strict), cells.get)
+    if stale := _redefined(model):
+        message = (
+            f"This model is stale: {', '.join(stale)} has been defined again since it was built. It still runs the old "
+            "code, and that is what was checked. Build the model again to check the new code."
+        )
+        report.findings.insert(0, Finding(None, "warning", report.path, None, message))
+    return report
+
+
+def _redefined(model: torch.nn.Module) -> list[str]:
+    """The classes of its modules whose names now stand for other classes."""
+    kinds = dict.fromkeys(type(module) for module in model.modules())
+    now = {kind: getattr(sys.modules.get(kind.__module__), kind.__qualname__, None) for kind in kinds}
+    return [
+        kind.__name__
+        for kind in kinds
+        if isinstance(now[kind], type) and now[kind] is not kind and kind.__module__ != "torch.nn.utils.parametrize"
+    ]
 
 
 def _origin(thing: Any, caller: dict[str, Any]) -> tuple[str, dict[str, Any]]:
     """The name of the class or function behind a thing, and the globals of the module that defined it."""
-    thing = getattr(thing, "_orig_mod", thing)  # what torch.compile wrapped
     definition = inspect.unwrap(thing) if inspect.isclass(thing) or inspect.isfunction(thing) else type(thing)
     if definition.__module__.partition(".")[0] in ("torch", "numpy", *sys.stdlib_module_names):
         raise TypeError(
@@ -97,18 +140,15 @@ def _file_of(names: dict[str, Any], shell: Any) -> str | None:
 
 def _program(file: str | None, shell: Any) -> Program:
     # Entry n of the history is the cell that shows In [n], so reports number cells as the notebook does.
-    return load(file) if file else load_cells(shell.history_manager.input_hist_raw[1:], _NOTEBOOK)
+    return load(file) if file else load_cells(shell.history_manager.input_hist_raw[1:], NOTEBOOK)
 
 
 def _examine(program: Program, names: list[str], strict: bool) -> Report:
     absent = [name for name in names if all(name != definition.name for definition in program.definitions)]
     if absent and not program.problems:
         raise ValueError(f"Cannot find the text of {absent[0]}. Define it at the top level of a cell or file.")
-    examination = Examination(program, Options(strict=strict), only=names)
-    for each in examination.checks:
-        examination.run(each)
-    report = examination.report()
-    if program.path == _NOTEBOOK:
+    report = Examination(program, Options(strict=strict), only=names).finish()
+    if program.path == NOTEBOOK:
         for finding in report.findings:
             finding.snippet = ""  # it would replay a file, and there is none
     return report

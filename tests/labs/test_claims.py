@@ -2,10 +2,10 @@
 
 import pytest
 
-from headcheck.labs.training import best_accuracy
 from headcheck.labs.workshop import Workshop
 from headcheck.suite import Mismatch, catalogue
 from headcheck.suite.driving import Trial
+from headcheck.suite.lessons import best_accuracy
 from headcheck.suite.strategies import EXAMPLES
 
 CLAIMS = {item.short: item for item in catalogue() if item.function.__code__.co_filename.endswith("test_claims.py")}

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import torch
 
-from headcheck.binding import Blocked, Case, Crash, Subject, Unbound, discover
+from headcheck.harness import Blocked, Case, Crash, Harness, Unbound, discover
 from headcheck.loading import load
 from headcheck.suite.driving import Trial
 from headcheck.suite.invariant import invariants_of
@@ -69,7 +69,7 @@ class Judge:
                 verdict = "unchecked", "file.loads"
         return verdict
 
-    def _objections(self, subjects: list[Subject]) -> Iterator[Verdict]:
+    def _objections(self, subjects: list[Harness]) -> Iterator[Verdict]:
         for subject in subjects:
             for item in (item for item in invariants_of(subject.kind) if not item.is_note):
                 attempt = Trial(item, subject, SECONDS).replay([subject.probe, *self.cases[1:]])

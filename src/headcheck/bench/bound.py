@@ -13,17 +13,17 @@ from torch import Tensor, nn
 from headcheck.bench.devices import Cpu
 from headcheck.bench.shapes import Shape
 from headcheck.bench.work import Job, Skipped, Work, exact
-from headcheck.binding import Case, Inputs, Subject, Unit
-from headcheck.binding.calling import arguments
-from headcheck.binding.signature import LAYOUTS, WITH_HEADS
-from headcheck.binding.sizing import MOST_NUMBERS, WEIGHT
-from headcheck.binding.weights import walk
-from headcheck.oracle import split_heads
+from headcheck.forms import split_heads
+from headcheck.harness import Case, Harness, Inputs, Unit
+from headcheck.harness.building.sizing import MOST_NUMBERS, WEIGHT
+from headcheck.harness.calling.arguments import arguments
+from headcheck.harness.calling.signature import LAYOUTS, WITH_HEADS
+from headcheck.harness.weights import walk
 
 TILE = 128  # for code that takes a tile size: its own default is often one for toy inputs
 
 
-def fitted(subject: Subject, shape: Shape) -> Shape:
+def fitted(subject: Harness, shape: Shape) -> Shape:
     """The nearest shape that the code can do. Its rivals are given that one too."""
     case = subject.fit(_case(subject, shape, 2))
     shape = shape.but(causal=case.causal)
@@ -34,7 +34,7 @@ def fitted(subject: Subject, shape: Shape) -> Shape:
     return shape.but(heads=shape.heads if subject.is_batched else 1, head_size=head_size)
 
 
-def model_of(subject: Subject, shape: Shape) -> Unit:
+def model_of(subject: Harness, shape: Shape) -> Unit:
     """The module with the weights that its race will use, in a form that the oracle can read."""
     unit = _twin(subject, subject.recipe.dtype, "cpu").build(_case(subject, shape, 2))
     with torch.no_grad():
@@ -43,7 +43,7 @@ def model_of(subject: Subject, shape: Shape) -> Unit:
     return unit
 
 
-def job(subject: Subject, work: Work, device: Cpu) -> Job:
+def job(subject: Harness, work: Work, device: Cpu) -> Job:
     """As a user would make it: built in float32 with a context of just this length, and then cast."""
     shape = work.shape
     _refuse_impossible(subject, shape, device)
@@ -75,25 +75,25 @@ def job(subject: Subject, work: Work, device: Cpu) -> Job:
     )  # fmt: skip
 
 
-def _heads_as_batch(subject: Subject) -> bool:
+def _heads_as_batch(subject: Harness) -> bool:
     """Attention that knows nothing of heads is given them as a batch, which is the same work."""
     return subject.weightless and subject.signature.layout not in WITH_HEADS
 
 
-def _case(subject: Subject, shape: Shape, length: int) -> Case:
+def _case(subject: Harness, shape: Shape, length: int) -> Case:
     heads = 1 if _heads_as_batch(subject) else shape.heads
     return Case(length=length, keys=length, heads=heads, head_size=shape.head_size, causal=shape.causal)
 
 
-def _twin(subject: Subject, dtype: torch.dtype, device: str, length: int = 0) -> Subject:
+def _twin(subject: Harness, dtype: torch.dtype, device: str, length: int = 0) -> Harness:
     """The same subject with builds of its own, which are large, and are freed with it."""
     most = WEIGHT * MOST_NUMBERS + 8 * length**2  # with room for stored masks: the referee sees to the memory
     recipe = replace(subject.recipe, dtype=dtype, device=device, most=most, _builds={})
-    root = subject.root and replace(subject.root, recipe=recipe, instances={}, units={})
-    return replace(subject, recipe=recipe, root=root, instances={}, units={})
+    root = subject.root and subject.root.but(recipe=recipe)
+    return subject.but(recipe=recipe, root=root)
 
 
-def _refuse_impossible(subject: Subject, shape: Shape, device: Cpu) -> None:
+def _refuse_impossible(subject: Harness, shape: Shape, device: Cpu) -> None:
     longest = subject.limits.longest
     if longest and shape.length > longest:
         raise Skipped(f"its context is fixed at {longest} tokens; take that as an argument to time longer inputs")

@@ -9,6 +9,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from headcheck.forms import Sight, merge_heads, split_heads
+from headcheck.forms.waves import angles, join_pairs
 from headcheck.oracle import (
     AttentionLayer,
     FeedForwardLayer,
@@ -16,11 +18,7 @@ from headcheck.oracle import (
     Network,
     NormLayer,
     Rope,
-    Sight,
-    merge_heads,
-    split_heads,
 )
-from headcheck.oracle.positions import angles, join_pairs
 
 
 def linear(source: Linear) -> nn.Linear:

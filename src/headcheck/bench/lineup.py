@@ -19,14 +19,15 @@ from headcheck.bench.devices import Cpu
 from headcheck.bench.settings import Settings
 from headcheck.bench.shapes import Shape, sweep
 from headcheck.bench.work import Job, Work
-from headcheck.binding import Subject, discover
-from headcheck.binding.errors import RUN_FAILURES
-from headcheck.binding.recipe import exact_kernels
 from headcheck.checking import Examination, Options
 from headcheck.guard import current_diversion, guarded
+from headcheck.harness import Harness, discover
+from headcheck.harness.building.recipe import exact_kernels
+from headcheck.harness.errors import RUN_FAILURES
 from headcheck.loading import Program, load
 from headcheck.reports import words
 from headcheck.running import mishaps
+from headcheck.suite import design_of
 
 LEVELS = {"attention": "layer", "head": "layer", "multi_head": "layer", "block": "block"}  # by kind, given weights
 REFERENCES = {"block.py": "reference", "modern/tiled.py": "tiled reference"}
@@ -38,7 +39,7 @@ class Contender:
     name: str
     job: Callable[[Work, Cpu], Job]
     role: str  # "yours", "reference", "fused" or "unfused"
-    subject: Subject | None = None
+    subject: Harness | None = None
     path: str = ""
     compiled: bool = False
 
@@ -48,7 +49,7 @@ class Race:
     title: str
     level: str
     contenders: list[Contender]
-    subject: Subject | None = None  # the module that sets its design and weights
+    subject: Harness | None = None  # the module that sets its design and weights
 
 
 @dataclass(frozen=True, eq=False)
@@ -157,7 +158,7 @@ def _screened(program: Program, label: str) -> Iterator[Contender | Absence]:
         results = [examination.run(check) for check in examination.checks if check.subject is subject]
         if any(result.outcome in ("failed", "blocked") for result in results):
             yield Absence(name, path, "wrong", _first_fault(examination, subject))
-        elif obstacle := subject.problem or subject.no_formula:  # with no formula, no rival can do the same work
+        elif obstacle := subject.problem or _without_rival(subject):
             yield Absence(name, path, "unchecked", str(obstacle))
         elif not any(result.outcome == "passed" for result in results):
             yield Absence(name, path, "unchecked", results[0].reason)
@@ -165,7 +166,12 @@ def _screened(program: Program, label: str) -> Iterator[Contender | Absence]:
             yield Contender(name, partial(bound.job, subject), "yours", subject, path)
 
 
-def _first_fault(examination: Examination, subject: Subject) -> str:
+def _without_rival(subject: Harness) -> str:
+    design = design_of(subject)
+    return "" if design.is_plain else f"PyTorch has no layer that does the same work ({design.summary})."
+
+
+def _first_fault(examination: Examination, subject: Harness) -> str:
     involved = {part.name for part in (subject, *examination.discovery.parts_of(subject))}
     errors = [finding for finding in examination.report().findings if finding.severity == "error"]
     finding = next((finding for finding in errors if finding.component in involved), next(iter(errors), None))

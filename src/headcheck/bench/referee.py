@@ -21,10 +21,10 @@ from headcheck.bench.lineup import Contender, Race, Trial
 from headcheck.bench.settings import Settings
 from headcheck.bench.shapes import Shape
 from headcheck.bench.work import Job, Skipped, Work, Wrong
-from headcheck.binding import Crash, Unit
-from headcheck.binding.calling import output_array
-from headcheck.binding.errors import RUN_FAILURES, learner_code
 from headcheck.guard import Timeout, guarded
+from headcheck.harness import Crash, Unit
+from headcheck.harness.calling.arguments import output_array
+from headcheck.harness.errors import RUN_FAILURES, learner_code
 from headcheck.tracing import tensor
 
 # The size of the difference from float64, as a share of the size of the answer: for the output, and for gradients.

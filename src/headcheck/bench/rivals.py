@@ -13,8 +13,10 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from headcheck.bench.composed import Attention, Composed
 from headcheck.bench.devices import Cpu
 from headcheck.bench.work import Job, Work
-from headcheck.binding import Unit
-from headcheck.oracle import ACTIVATIONS, Sight, split_heads, stock
+from headcheck.forms import ACTIVATIONS, Sight, split_heads
+from headcheck.harness import Unit
+from headcheck.oracle import stock, twin_of
+from headcheck.suite import design_of
 
 COMPOSED, MULTI_HEAD, BLOCK = "nn.Linear + SDPA", "nn.MultiheadAttention", "nn.TransformerEncoderLayer"
 
@@ -29,9 +31,9 @@ def sdpa(backend: SDPBackend, work: Work, device: Cpu) -> Job:
 
 def rival_of(unit: Unit) -> str:
     """The stock layer if it does the very same work, and otherwise the fused operations put together."""
-    network, x = unit.network, unit.input().x
+    network, x = twin_of(unit).network, unit.input().x
     layer, first = network.attentions[0], network.sublayers[0]
-    if layer.out is None or layer.style.window or unit.subject.design.get("grouped"):
+    if layer.out is None or layer.style.window or design_of(unit.subject).values.get("grouped"):
         return COMPOSED
     if network.main.lead or network.main.final:
         return COMPOSED

@@ -14,8 +14,9 @@ from torch import Tensor, nn
 
 from headcheck.bench.composed import Composed
 from headcheck.bench.shapes import Shape
-from headcheck.binding import Unit
-from headcheck.oracle import merge_heads, split_heads
+from headcheck.forms import merge_heads, split_heads
+from headcheck.harness import Unit
+from headcheck.oracle import twin_of
 
 
 class Skipped(Exception):
@@ -71,7 +72,7 @@ class Work:
 
     def composed(self) -> Composed:
         assert self.model is not None
-        return Composed(self.model.network, self.shape.length, self.inputs[0].shape[-1], self.shape.causal)
+        return Composed(twin_of(self.model).network, self.shape.length, self.inputs[0].shape[-1], self.shape.causal)
 
     @cached_property
     def _leaves(self) -> list[Tensor]:

@@ -7,8 +7,11 @@ from dataclasses import asdict
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from ..binding import Case, Subject
+from ..guard import Timeout, guarded
+from ..harness import Case, Harness
+from ..harness.building.recipe import exact_kernels
 from ..suite import Invariant, draw_cases
+from ..suite.design import Design, design_of
 from ..suite.driving import Attempt, Trial
 from ..suite.strategies import EXAMPLES
 from .options import Options
@@ -21,17 +24,28 @@ class Attempts:
     def __init__(self, path: str, options: Options) -> None:
         self.path, self.options = path, options
         self.undone: list[str] = []  # the torch setters that the code called
-        self._done: dict[tuple[Subject, Invariant], Attempt] = {}
+        self._done: dict[tuple[Harness, Invariant], Attempt] = {}
 
-    def of(self, subject: Subject, item: Invariant) -> Attempt:
+    def of(self, subject: Harness, item: Invariant) -> Attempt:
         if (subject, item) not in self._done:
             self._done[subject, item] = self._attempt(subject, item)
         return self._done[subject, item]
 
-    def trial(self, subject: Subject, item: Invariant) -> Trial:
+    def done(self, subject: Harness | None, item: Invariant | None) -> Attempt:
+        """Without running it, if it has not been run."""
+        return self._done.get((subject, item), Attempt())  # type: ignore[arg-type]
+
+    def design(self, subject: Harness) -> Design:
+        try:
+            with guarded(self.options.seconds), exact_kernels():
+                return design_of(subject)
+        except Timeout:
+            return Design()
+
+    def trial(self, subject: Harness, item: Invariant) -> Trial:
         return Trial(item, subject, self.options.seconds * (10 if self.options.thorough or item.marks else 1))
 
-    def _attempt(self, subject: Subject, item: Invariant) -> Attempt:
+    def _attempt(self, subject: Harness, item: Invariant) -> Attempt:
         options, trial = self.options, self.trial(subject, item)
         key = f"{self.path}|{subject.name}|{item.short}".encode()
         kept = list(self._database.fetch(key)) if self._database else []

@@ -6,12 +6,18 @@ from collections.abc import Collection
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from ..binding import Blocked, NotApplicable, Subject, Unbound, discover
+from torch import nn
+
 from ..faults import FAULTS
+from ..harness import Blocked, Discovery, Harness, NotApplicable, Unbound, discover, discover_live
+from ..harness.building.sizing import LIGHT
+from ..harness.errors import Unknown
 from ..loading import Program, load, setter_place
+from ..loading.live import CellOf, LiveProgram
 from ..results import CheckResult, Component, Finding, Outcome, Report, source_key
 from ..suite import Invariant
 from ..suite.invariant import invariants_of
+from ..suite.strategies import EXAMPLES
 from .attempts import Attempts
 from .findings import diverted_writes, finding_of_problem, in_words
 from .options import Options
@@ -28,14 +34,20 @@ class Check:
     component: str
     kind: str
     invariant: Invariant | None = None  # None for "file.loads"
-    subject: Subject | None = None
+    subject: Harness | None = None
 
 
 class Examination:
-    def __init__(self, source: str | Path | Program, options: Options = Options(), only: Collection[str] = ()) -> None:  # noqa: B008
+    def __init__(
+        self,
+        source: str | Path | Program,
+        options: Options = Options(),  # noqa: B008
+        only: Collection[str] = (),
+        discovery: Discovery | None = None,
+    ) -> None:
         self.program = source if isinstance(source, Program) else load(source)
         self.path, self.options = self.program.path, options
-        self.discovery = discover(self.program, options.seconds, options.device, options.causal)
+        self.discovery = discovery or discover(self.program, options.seconds, options.device, options.causal)
         self.subjects = self.discovery.subjects
         if only:
             named = [subject for subject in self.subjects if subject.definition.name in only]
@@ -71,6 +83,11 @@ class Examination:
             )
         return self._results[check]
 
+    def finish(self) -> Report:
+        for check in self.checks:
+            self.run(check)
+        return self.report()
+
     def findings_for(self, check: Check) -> list[Finding]:
         if self.training.has(check.component, check.id):
             return self.training.findings_for(check.component, check.id)
@@ -95,14 +112,14 @@ class Examination:
             return "failed" if self._shown[check] else "unchecked", problems[0].message
         return ("passed", "") if self.subjects or self.training.suffice else ("unchecked", NOTHING_FOUND)
 
-    def _judge(self, check: Check, subject: Subject, item: Invariant) -> tuple[Outcome, str]:
+    def _judge(self, check: Check, subject: Harness, item: Invariant) -> tuple[Outcome, str]:
         for needed in self._needs(check, item):
             result = self.run(needed)
             if result.outcome in ("failed", "blocked"):
                 if needed in self._stopped_by:
                     self._stopped_by[check] = self._stopped_by[needed]
                 return "blocked", result.reason if result.outcome == "blocked" else f"{needed.id} fails"
-            if result.outcome == "unchecked" and not (item.outside and subject.no_formula):
+            if result.outcome == "unchecked" and not isinstance(self._error_of(needed), Unknown):
                 return "unchecked", result.reason
         attempt = self._attempts.of(subject, item)
         if item.short == "runs" and attempt.error is None:
@@ -124,7 +141,10 @@ class Examination:
             return "failed" if self._shown[check] else "blocked", evidence
         return self._blame(check, subject, evidence)
 
-    def _blame(self, check: Check, subject: Subject, evidence: str) -> tuple[Outcome, str]:
+    def _error_of(self, check: Check) -> Exception | None:
+        return self._attempts.done(check.subject, check.invariant).error
+
+    def _blame(self, check: Check, subject: Harness, evidence: str) -> tuple[Outcome, str]:
         own = [verdict.finding for verdict in self._verdicts.errors_of(subject)]
         inherited = [verdict.finding for verdict in self._verdicts.inherited(subject)]
         self._shown[check] = [finding for finding in own if finding.check == check.id]
@@ -138,7 +158,7 @@ class Examination:
         wanted = () if item.short == "runs" else ("runs", *item.needs)
         return [c for c in self.checks if c.subject is check.subject and c.invariant and c.invariant.short in wanted]
 
-    def _notes(self, subject: Subject) -> list[Finding]:
+    def _notes(self, subject: Harness) -> list[Finding]:
         notes = [item for item in invariants_of(subject.kind) if item.is_note]
         found = (
             self._verdicts.advice_of(subject, item)
@@ -177,19 +197,30 @@ class Examination:
             )
         return findings
 
-    def _component(self, subject: Subject) -> Component:
+    def _component(self, subject: Harness) -> Component:
         parts = self.discovery.parts_of(subject)
-        inline = [kind for kind in subject.inline if not any(part.kind == kind for part in parts)]
+        design = self._attempts.design(subject)
+        inline = [kind for kind in design.inline if not any(part.kind == kind for part in parts)]
         return Component(
             subject.name, "head" if subject.kind == "additive" else subject.kind, subject.definition.place,
-            subject.summary, dict(subject.design), [part.name for part in parts], inline,
-            problem=str(subject.problem if isinstance(subject.problem, Unbound) else subject.no_formula or ""),
-            builder=self.discovery.builders.get(subject, ""),
+            design.summary, dict(design.values), [part.name for part in parts], inline,
+            problem=str(subject.problem) if isinstance(subject.problem, Unbound) else "",
+            builder=self.discovery.builders.get(subject.definition, ""),
         )  # fmt: skip
 
 
 def examine(source: str | Path | Program, options: Options = Options()) -> Report:  # noqa: B008
-    examination = Examination(source, options)
-    for check in examination.checks:
-        examination.run(check)
-    return examination.report()
+    return Examination(source, options).finish()
+
+
+def examine_live(model: nn.Module, options: Options = Options(), cell_of: CellOf = lambda file: None) -> Report:  # noqa: B008
+    """Check a model as it is. Only copies of it are run, and a heavy one gets more time and fewer cases."""
+    program = LiveProgram(model, cell_of)
+    size = sum(parameter.numel() for parameter in model.parameters())
+    if size > LIGHT:
+        options = replace(options, seconds=options.seconds * (1 + size / 2e7), cases=options.cases or EXAMPLES[:2])
+    discovery = discover_live(program, model, options.seconds, options.device)
+    report = Examination(program, options, [program.root.name], discovery).finish()
+    for finding in report.findings:
+        finding.snippet = ""  # it would replay a file, and there is none
+    return report

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from dataclasses import asdict
 
-from ..binding import Case, Subject
 from ..diagnosis import Cause
 from ..faults import FAULTS
 from ..guard import current_diversion
+from ..harness import Case, Harness
 from ..loading import Problem, Program
 from ..results import Finding, Severity
 from ..suite import Invariant, Mismatch
@@ -15,13 +15,14 @@ from ..suite.driving import Attempt
 
 
 def finding_of(
-    cause: Cause, severity: Severity, subject: Subject, item: Invariant, attempt: Attempt, path: str
+    cause: Cause, severity: Severity, subject: Harness, item: Invariant, attempt: Attempt, path: str
 ) -> Finding:
     program = subject.recipe.outline.program
     place = program.place(*cause.spot) if cause.spot else subject.definition.place
     fault = FAULTS.get(cause.fault or "")
     check = f"{subject.kind}.{item.short}"
     case = attempt.case if subject.problem is None else None
+    evidence = str(attempt.error) if isinstance(attempt.error, Mismatch) or not cause.message else ""
     return Finding(
         cause.fault, severity, subject.name, place,
         message=cause.message or (fault.headline if fault else f"This rule does not hold: {item.rule}"),
@@ -29,7 +30,7 @@ def finding_of(
         check="" if item.is_note else check,
         rule=item.rule,
         smallest=in_words(subject, case) if case else "",
-        evidence=str(attempt.error) if isinstance(attempt.error, Mismatch) or not cause.message else "",
+        evidence=evidence * (evidence != cause.message),
         confirmed=cause.confirmed or (fault.confirmed if fault else ""),
         snippet=snippet(path, subject.name, check, case or subject.probe),
         heatmaps=cause.heatmaps,
@@ -50,20 +51,22 @@ def diverted_writes(program: Program) -> list[Finding]:
     return [Finding(None, "note", "", place, diversion.summary(program.owns), program.line(place)) for place in places]
 
 
-def in_words(subject: Subject, case: Case) -> str:
+def in_words(subject: Harness, case: Case) -> str:
     def count(number: int, thing: str) -> str:
         return f"{number} {thing}{'s' * (number != 1)}"
 
     kind = subject.kind
     if kind == "softmax":
         return f"{count(case.length * case.batch, 'row')} of {count(case.keys, 'score')}"
-    has_heads = kind not in ("norm", "feed_forward", "positions", "head") and (
+    has_heads = kind not in ("norm", "feed_forward", "moe", "positions", "head") and (
         not subject.weightless or "heads" in subject.signature.layout
     )
     words = [
         count(case.batch, "sample") * (case.batch > 1),
         f"{count(case.length, 'row')}, {count(case.keys, 'column')}"
         if kind == "table_block"
+        else "an image of {1} by {2}".format(*subject.signature.image)
+        if subject.signature.image
         else count(case.length, "token"),
         count(case.keys, "source token") * (kind in ("decoder_block", "encoder_decoder")),
         f"head size {case.head_size}" if subject.weightless and kind != "positions" else f"width {case.width}",

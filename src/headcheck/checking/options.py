@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from ..binding import Case
+from ..harness import Case
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from ..binding import Case
+from ..harness import Case
 from ..suite.driving import Trial
 from ..suite.invariant import check_ids, invariants_of
 from .examination import Examination

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 
-from ..binding import Case, Crash, NotApplicable, Unbound
-from ..binding.errors import DEBUG
-from ..binding.outline import Outline
 from ..faults import FAULTS
 from ..guard import Timeout, guarded
+from ..harness import Case, Crash, NotApplicable, Unbound
+from ..harness.errors import DEBUG
+from ..harness.text.outline import Outline
 from ..loading import Definition, Program
 from ..results import CheckResult, Component, Finding, Outcome, Report, source_key
 from ..suite import Invariant

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from ..binding import Discovery, Subject
-from ..binding.recipe import exact_kernels
 from ..diagnosis import Cause, Scene, diagnose, locate
 from ..faults import FAULTS
 from ..guard import Timeout, guarded
+from ..harness import Discovery, Harness
+from ..harness.building.recipe import exact_kernels
 from ..results import Finding, Severity
 from ..suite import Invariant, Mismatch
 from ..suite.driving import Attempt
@@ -25,26 +25,26 @@ class Verdict:
 
 def is_advice(item: Invariant, attempt: Attempt) -> bool:
     """Whether this failure is no more than a warning or a note."""
-    return item.fault is not None and FAULTS[item.fault].severity != "error" and isinstance(attempt.error, Mismatch)
+    return item.fault is not None and FAULTS[item.fault].severity != "error" and type(attempt.error) is Mismatch
 
 
 class Verdicts:
     def __init__(self, discovery: Discovery, attempts: Attempts, path: str) -> None:
         self.discovery, self.attempts, self.path, self.options = discovery, attempts, path, attempts.options
-        self.errors: dict[Subject, list[Verdict]] = {}
-        self.advice: dict[tuple[Subject, str], Finding | None] = {}
+        self.errors: dict[Harness, list[Verdict]] = {}
+        self.advice: dict[tuple[Harness, str], Finding | None] = {}
 
-    def errors_of(self, subject: Subject) -> list[Verdict]:
+    def errors_of(self, subject: Harness) -> list[Verdict]:
         if subject not in self.errors:
             failed = self._failures(subject)
             causes = self._diagnose(subject, failed) if failed else []
             self.errors[subject] = [Verdict(cause, self._finding(subject, cause, failed)) for cause in causes]
         return self.errors[subject]
 
-    def inherited(self, subject: Subject) -> list[Verdict]:
+    def inherited(self, subject: Harness) -> list[Verdict]:
         return [verdict for part in self.discovery.parts_of(subject) for verdict in self.errors_of(part)]
 
-    def advice_of(self, subject: Subject, item: Invariant) -> Finding | None:
+    def advice_of(self, subject: Harness, item: Invariant) -> Finding | None:
         """None where a part of the subject already has this advice."""
         assert item.fault is not None
         if (subject, item.fault) not in self.advice:
@@ -65,7 +65,7 @@ class Verdicts:
             "error" if fault in self.options.as_errors or (self.options.strict and severity == "warning") else severity
         )
 
-    def _failures(self, subject: Subject) -> dict[Invariant, Attempt]:
+    def _failures(self, subject: Harness) -> dict[Invariant, Attempt]:
         """Checks that name a fault are tried even behind a failure, so that one slip does not hide another."""
         failed: dict[Invariant, Attempt] = {}
         stopped: set[str] = set()
@@ -77,7 +77,7 @@ class Verdicts:
                 stopped.add(item.short)
         return failed
 
-    def _diagnose(self, subject: Subject, failed: dict[Invariant, Attempt]) -> list[Cause]:
+    def _diagnose(self, subject: Harness, failed: dict[Invariant, Attempt]) -> list[Cause]:
         parts = {part: [verdict.cause for verdict in self.errors_of(part)] for part in self.discovery.parts_of(subject)}
         scene = Scene(subject, {item.short: attempt for item, attempt in failed.items()}, parts)
         try:
@@ -86,7 +86,7 @@ class Verdicts:
         except Timeout:
             return [Cause(None, scene.own_spot)]
 
-    def _finding(self, subject: Subject, cause: Cause, failed: dict[Invariant, Attempt]) -> Finding:
+    def _finding(self, subject: Harness, cause: Cause, failed: dict[Invariant, Attempt]) -> Finding:
         by_name = {item.short: item for item in failed}
         item = next((by_name[name] for name in cause.checks if name in by_name), next(iter(failed)))
         attempt, trial = failed[item], self.attempts.trial(subject, item)
@@ -94,4 +94,9 @@ class Verdicts:
             if start is not None and (smallest := trial.shrink(start, cause.shows)).failed:
                 attempt = smallest
                 break
+        if attempt.case is not None and subject.problem is None and isinstance(attempt.error, Mismatch):
+            with guarded(self.options.seconds), exact_kernels():
+                seen = cause.shows(attempt.case)
+            if isinstance(seen, str) and item.short.startswith(("matches", "is_wired")):  # of this stage, not the first
+                attempt = replace(attempt, error=Mismatch(seen))
         return finding_of(cause, self.severity(cause.fault), subject, item, attempt, self.path)

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 
 import torch
 
-from ..anatomy.ops import EXPONENTIALS, constants
-from ..binding.peeking import additive_weights
-from ..binding.reading import read_additive
-from ..oracle import agree
+from ..forms import agree
+from ..harness.using.closed_forms import additive_layer
+from ..stages.ops import EXPONENTIALS, constants
+from ..suite.peeking import additive_weights
 from .cause import Cause, Scene
 
 CHECKS = ("matches_closed_form", "masked_tokens_change_nothing", "runs")
@@ -22,7 +22,7 @@ def explain(scene: Scene) -> Iterator[Cause]:
         unit = scene.subject.build(scene.subject.probe.but(masked=masked))
         inputs, theirs = unit.input(), additive_weights(unit)
         assert inputs.memory is not None
-        scores = read_additive(unit.anatomy).scores(inputs.x, inputs.memory)
+        scores = additive_layer(unit).scores(inputs.x, inputs.memory)
         visible = inputs.sights["self"].visible(*scores.shape[1:])[:, 0]
         if agree(theirs, scores.masked_fill(~visible, -torch.inf).softmax(-1), 1e-4):
             continue

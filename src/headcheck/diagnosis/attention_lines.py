@@ -6,13 +6,15 @@ import ast
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from ..anatomy import Anatomy, Attention
-from ..anatomy.ops import COMPARISONS, EXPONENTIALS, REPEATS, RESHAPES, TRIANGLES, constants, factor
-from ..binding import names
-from ..binding.observing import reads_callers_mask
-from ..binding.syntax import nodes, word, words
-from ..tracing import Op, Spot, ancestors
+from ..forms import Verdict
+from ..forms.turn import turning
+from ..harness.text import names
+from ..harness.text.syntax import nodes, word, words
+from ..stages import Anatomy, Attention
+from ..stages.ops import COMPARISONS, EXPONENTIALS, REPEATS, TRIANGLES, constants, factor
+from ..tracing import Op, Spot, Trace, ancestors
 from .cause import Scene
+from .positions import spreads_angles
 
 SCALE_NAMES = ".*(scal|temp|factor|denom|sqrt|norm).*"
 
@@ -22,12 +24,12 @@ class Steps:
     scene: Scene
     part: Attention
     anatomy: Anatomy
+    op: Op | None  # the step that the judge blames
     callers: bool  # of two masks, the slip is in the one that the caller gave
 
     @property
     def scoring(self) -> list[Op]:
-        site = self.part.sites[0]
-        return [site.scores, *site.between]
+        return self.part.sites[0].steps
 
     @property
     def softmax(self) -> Op:
@@ -48,17 +50,24 @@ class Steps:
         return self.scene.outside_parts(op)
 
 
-def line_of(scene: Scene, fault: str, slip: str, part: Attention | None, anatomy: Anatomy | None) -> Spot | None:
-    if part is None or anatomy is None:
-        return scene.own_spot
-    steps = Steps(scene, part, anatomy, callers=fault in ("mask-wrong-sample", "padding-mask-on-queries"))
-    locator = LINES.get(slip if slip == "causal-negated" else fault) or LINES.get(fault.partition("-")[0])
-    return (locator(steps) if locator else None) or steps.line(steps.softmax)
+def line_of(scene: Scene, fault: str | None, verdict: Verdict, anatomy: Anatomy) -> Spot | None:
+    assert isinstance(verdict.part, Attention)
+    callers = fault in ("mask-wrong-sample", "padding-mask-on-queries") or verdict.faults[:1] == ("mask-dropped",)
+    steps = Steps(scene, verdict.part, anatomy, next(iter(verdict.ops), None), callers)
+    name = "causal-negated" if "causal-negated" in verdict.faults else fault or UNNAMED.get(verdict.stage, "")
+    locator = LINES.get(name) or LINES.get(name.partition("-")[0])
+    return (locator(steps) if locator else None) or steps.line(steps.op or steps.softmax)
+
+
+def reads_callers_mask(op: Op, trace: Trace) -> bool:
+    """Whether a step applies a mask that was passed in or made from the tokens, and not one of the code's own."""
+    given = set(trace.calls[0].values.values()) if trace.calls else set()
+    return not given.isdisjoint([*constants(op), *(v for maker in ancestors(constants(op)) for v in maker.inputs)])
 
 
 def _scale(steps: Steps) -> Spot | None:
-    candidates = [*steps.part.paths["query"], *steps.part.paths["key"], *steps.scoring, *steps.part.paths["merge"]]
-    op = next((op for op in reversed(candidates) if factor(op) is not None), steps.part.sites[0].scores)
+    scaling = (op for op in reversed([*steps.scoring, *steps.part.paths["merge"]]) if factor(op) is not None)
+    op = steps.op or next(scaling, steps.part.sites[0].scores)
     spot = steps.line(op)
     return spot and (_where_scale_is_set(steps.scene, spot) or spot)
 
@@ -144,24 +153,36 @@ def _training_switch(steps: Steps) -> Spot | None:
     )
 
 
-def _window(steps: Steps) -> Spot | None:
+def window_line(scene: Scene) -> Spot | None:
+    """A step with the window whose result is thrown away, or else the comparison with it."""
+
     def reads(node: ast.AST) -> bool:
         compares = isinstance(node, ast.Compare) and "None" not in ast.dump(node)
         return compares and any(names.setting_role(name) == "window" for name in words(node))
 
-    return next(steps.scene.search(reads), None) or steps.masking.spot
+    used = set(ancestors([scene.anatomy.output]))
+    idle = (op for op in scene.anatomy.trace.ops if op not in used and not op.live_inputs)
+    settings = scene.unit.judged().frame.settings
+    lost = (op.spot for op in idle if any(names.setting_role(setting.name) == "window" for setting in settings(op)))
+    mentions = scene.search(
+        lambda node: (
+            isinstance(node, ast.Attribute | ast.Name)
+            and isinstance(node.ctx, ast.Load)
+            and names.setting_role(word(node)) == "window"
+        )
+    )
+    return next(lost, None) or next(scene.search(reads), None) or [None, *mentions][-1]
 
 
-def _reshape(path: str, which: int) -> Callable[[Steps], Spot | None]:
-    def find(steps: Steps) -> Spot | None:
-        reshapes = [op.spot for op in steps.part.paths[path] if op.name in RESHAPES]
-        return reshapes[which] if reshapes else None
-
-    return find
+def _bias(steps: Steps) -> Spot | None:
+    """Where it is added, or for a fused call, the last step that makes it."""
+    op = steps.op or steps.softmax
+    makers = [maker for maker in ancestors(constants(op)) if maker.name in ("mul", "neg")]
+    return makers[-1].spot if op.name == "sdpa" and makers else steps.line(op)
 
 
 def turning_steps(part: Attention, *roles: str) -> list[Op]:
-    return [op for role in roles for op in part.paths[role] if op.name == "mul" and constants(op)]
+    return [op for role in roles for op in turning(part.making(role))]
 
 
 def _rotation(steps: Steps) -> Spot | None:
@@ -186,15 +207,17 @@ def _one_sided(steps: Steps) -> Spot | None:
     return _rotation_called("query", "key")(steps)
 
 
+UNNAMED = {"scores": "scale", "turn": "rope"}
 LINES: dict[str, Callable[[Steps], Spot | None]] = {
     "scale": _scale,
     "size": _scale,
     "scale-missing": lambda steps: steps.line(steps.part.sites[0].scores),
     "softmax-missing": lambda steps: steps.line(steps.part.sites[0].mix),
     "weights": lambda steps: steps.line(steps.part.sites[0].mix),
-    "key": _reshape("key", -1),
-    "split": _reshape("query", -1),
-    "merge": _reshape("merge", -1),
+    **dict.fromkeys(["key", "split", "merge"], lambda steps: steps.op.spot if steps.op else None),
+    "softmax": lambda steps: steps.line(steps.softmax),
+    "softcap": lambda steps: steps.scene.beside_projections(steps.op or steps.softmax, steps.part),
+    "distance": _bias,
     "causal": _triangle,
     "causal-negated": _polarity,
     "causal-only-in-training": _training_switch,
@@ -205,8 +228,8 @@ LINES: dict[str, Callable[[Steps], Spot | None]] = {
     "mask-binary-added": _binary_mask,
     "mask-wrong-sample": _wrong_sample,
     "padding": _on_queries,
-    "window": _window,
     "rope": _rotation,
+    "rope-pairing-mixed": lambda steps: next(steps.scene.search(spreads_angles), None) or _rotation(steps),
     "rope-one-sided": _one_sided,
     "rope-on-values": _rotation_called("value"),
 }

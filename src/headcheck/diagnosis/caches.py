@@ -11,12 +11,12 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from ..anatomy import Anatomy, Attention
-from ..anatomy.ops import COMPARISONS, TRIANGLES, constants
-from ..binding import Inputs, Unit
-from ..binding.caching import STARTS, emptied, next_cache, piece_of
-from ..binding.observing import site_weights
-from ..tracing import Spot, ancestors, tensor
+from ..harness import Inputs, Unit
+from ..harness.text import names
+from ..harness.using.caching import emptied, empty_cache, next_cache, piece_of
+from ..stages import Anatomy, Attention
+from ..stages.ops import COMPARISONS, TRIANGLES, constants
+from ..tracing import Replay, Spot, ancestors, tensor
 from .attention_lines import turning_steps
 from .cause import Cause, Scene
 
@@ -35,7 +35,10 @@ def explain(scene: Scene) -> Iterator[Cause]:
     alone = _piece(unit, inputs.between(OLD, length), 0, length - OLD)
     faults = list(_slips(length - OLD, *(run.attentions[0] for run in (whole, first, second, alone))))
     yield from (Cause(fault, _line(scene, fault, second), checks=(CHECK,)) for fault in faults)
-    if not faults and not scene.failed("matches_pytorch", "matches_sdpa"):
+    narrow = None if TOP_LEFT in faults else _other_window(whole, second, length - OLD)
+    if narrow is not None:
+        yield Cause("cache-window-wrong", _window_line(scene, narrow), checks=(CHECK,))
+    elif not faults and not scene.failed("matches_pytorch", "matches_sdpa"):
         joining = next((op.spot for op in second.ops if op.name in ("cat", "setitem") and constants(op)), None)
         yield Cause(None, joining or scene.own_spot, "A full pass is right; a pass through the cache is not.", (CHECK,))
 
@@ -43,7 +46,7 @@ def explain(scene: Scene) -> Iterator[Cause]:
 def _piece(unit: Unit, inputs: Inputs, start: int, stop: int) -> Anatomy:
     """A run on some of the tokens, with all before them in the cache."""
     with emptied(unit):
-        cache = STARTS[unit.subject.cache](unit)
+        cache = empty_cache(unit)
         if start:
             cache = next_cache(unit.run(piece_of(unit, inputs, 0, start, cache))[0], cache)
         return unit.dissect(piece_of(unit, inputs, start, stop, cache))
@@ -63,7 +66,7 @@ def _slips(new: int, whole: Attention, first: Attention, second: Attention, alon
 
 
 def _numbers(part: Attention, role: str) -> Tensor:
-    numbers = torch.cat([tensor(site.operand(role).data).detach().double().flatten() for site in part.sites])
+    numbers = torch.cat([tensor(value.data).detach().double().flatten() for value in part.operands(role)])
     return numbers[numbers != 0]  # a cache of a fixed size has empty slots
 
 
@@ -71,9 +74,36 @@ def _among(part: Attention, other: Attention, role: str) -> bool:
     return bool(((_numbers(part, role)[:, None] - _numbers(other, role)).abs().amin(1) < 1e-4).all())
 
 
+def _weights(part: Attention) -> Tensor:
+    site = part.sites[0]
+    if site.weights is not None:
+        return tensor(site.weights.data)
+    values = site.value.data  # a fused call: give each key a channel of its own
+    marks = torch.eye(values.shape[-2]).to(values).expand(*values.shape[:-1], -1)
+    return tensor(Replay([site.value], site.mix.outputs)(marks)[0])
+
+
+def _other_window(whole: Anatomy, second: Anatomy, new: int) -> Attention | None:
+    """The first layer with a window in which the new tokens see another number of keys through the cache."""
+    for full, cached in zip(whole.attentions, second.attentions, strict=False):
+        seen = [(_weights(part)[..., -new:, :] != 0).flatten(0, -3).any(0).sum(-1) for part in (full, cached)]
+        if seen[0][-1] < OLD + new and seen[0].shape == seen[1].shape and not torch.equal(*seen):
+            return cached
+    return None
+
+
+def _window_line(scene: Scene, part: Attention) -> Spot | None:
+    settings = scene.unit.judged().frame.settings
+    steps = [*ancestors(table for op in part.steps for table in constants(op)), *part.making("key")]
+    return next(
+        (op.spot for op in steps if any(names.setting_role(s.name) == "window" for s in settings(op))),
+        part.sites[0].scores.spot,
+    )
+
+
 def _sees_only_the_first_keys(part: Attention, new: int) -> bool:
     """Whether the last queries put all their weight where the first ones should."""
-    weights = tensor(site_weights(part.sites[0]))[..., -new:, :]
+    weights = _weights(part)[..., -new:, :]
     return bool(weights.tril().any()) and not weights.triu(1).any()
 
 

@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from ..anatomy import Anatomy, Attention, Part
-from ..binding import Case, Subject, Unit
-from ..binding.outline import Outline
+from ..harness import Case, Harness, Unit
+from ..harness.text.outline import Outline
 from ..loading import Definition
 from ..results import Heatmaps
+from ..stages import Anatomy, Attention, Part
 from ..suite.driving import Attempt
-from ..tracing import Call, Op, Spot
+from ..tracing import Call, Op, Spot, Value
 
 
 @dataclass
@@ -23,16 +23,16 @@ class Cause:
     message: str = ""  # in place of the catalogue's headline
     checks: tuple[str, ...] = ()  # those that show it best
     case: Case | None = None  # one on which it shows
-    shows: Callable[[Case], bool] = lambda case: True
+    shows: Callable[[Case], object] = lambda case: True  # whether it shows on a case, or its evidence there
     heatmaps: Heatmaps | None = None
     confirmed: str = ""  # in place of the catalogue's
 
 
 @dataclass(eq=False)
 class Scene:
-    subject: Subject
+    subject: Harness
     failures: dict[str, Attempt]  # by the check's name
-    parts: dict[Subject, list[Cause]] = field(default_factory=dict)  # the errors of the components inside it
+    parts: dict[Harness, list[Cause]] = field(default_factory=dict)  # the errors of the components inside it
 
     @property
     def outline(self) -> Outline:
@@ -44,7 +44,7 @@ class Scene:
 
     @cached_property
     def anatomy(self) -> Anatomy:
-        return self.unit.dissect(self.unit.input())
+        return self.unit.anatomy
 
     @property
     def own_spot(self) -> Spot:
@@ -66,6 +66,16 @@ class Scene:
                 spot = call.spot or spot
         return spot
 
+    def where_discarded(self, arrays: Collection[object]) -> Spot | None:
+        """Where what is made from some weights first meets the input's numbers, if that result is then thrown away."""
+        made: set[Value] = set()
+        for op in self.anatomy.trace.ops:
+            if any(value in made or any(value.data is array for array in arrays) for value in op.inputs):
+                if op.live_inputs:
+                    return op.spot
+                made.update(op.outputs)
+        return None
+
     def where_joined(self, part: Part, anatomy: Anatomy) -> Spot | None:
         """The line at which a part is called by the code that also holds the other sublayers."""
         return _beside(part.ops[-1], [other.ops[-1] for other in anatomy.sublayers if other is not part])
@@ -80,7 +90,7 @@ class Scene:
         definitions = [within] if within else [*self.outline.closure(self.subject.definition), *filter(None, [maker])]
         return (spot for _, spot in self.outline.find(definitions, test))
 
-    def _is_call_of(self, call: Call, part: Subject) -> bool:
+    def _is_call_of(self, call: Call, part: Harness) -> bool:
         code = call.code
         return code is not None and self.outline.holding((code.co_filename, code.co_firstlineno)) is part.definition
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from ..binding import Case, Crash, Hollow, Subject
-from ..binding.errors import RUN_FAILURES, NewWeights, Unscaled
-from ..binding.syntax import is_stub, word
+from ..harness import Case, Crash, Harness, Hollow
+from ..harness.errors import RUN_FAILURES, NewWeights
+from ..harness.text.syntax import is_stub, word
 from ..tracing import Op, Spot
 from .cause import Cause, Scene
 
@@ -20,9 +20,6 @@ def explain(scene: Scene) -> Iterator[Cause]:
         error, case = attempt.error, attempt.case or scene.subject.probe
         if isinstance(error, NewWeights):
             yield Cause("module-built-in-forward", error.spot, checks=(name,))
-            return
-        if isinstance(error, Unscaled):
-            yield Cause("scale-missing", error.spot, checks=(name,), confirmed=str(error))
             return
         if isinstance(error, (Crash, Hollow)) and (stub := _unwritten(scene, error)):
             yield Cause("not-written", stub, checks=(name,))
@@ -75,7 +72,10 @@ def sizes(scene: Scene) -> Iterator[Cause]:
     units = [
         scene.subject.build(scene.subject.probe.but(heads=heads, head_size=24, layers=heads - 1)) for heads in (2, 4)
     ]
-    for found in ({unit.attentions[0].heads for unit in units}, {len(unit.anatomy.feed_forwards) for unit in units}):
+    for found in (
+        {layer.core.heads for unit in units for layer in unit.judged().layers},
+        {len(unit.anatomy.feed_forwards) for unit in units},
+    ):
         if len(found) == 1 and found != {1} and (typed := _typed_size(scene, found)):
             yield Cause("size-hard-coded", typed, checks=(SIZES,))
 
@@ -92,15 +92,12 @@ def _typed_size(scene: Scene, sizes: set[int], on: Spot | None = None) -> Spot |
     return next((spot for number, spot in typed if number in sizes - {1} and on in (None, spot)), None)
 
 
-def _works(subject: Subject, case: Case, cross: bool = False) -> bool:
-    problem, subject.problem = subject.problem, None
+def _works(subject: Harness, case: Case, cross: bool = False) -> bool:
     try:
-        unit = subject.try_out(case)
+        unit = subject.but(failure=None).build(case)
         unit(unit.input(cross))
     except RUN_FAILURES:
         return False
-    finally:
-        subject.problem = problem
     return True
 
 
@@ -129,7 +126,7 @@ def _leaves_a_gap(node: ast.AST) -> bool:
     )
 
 
-def _stray_squeeze(subject: Subject, case: Case) -> Spot | None:
+def _stray_squeeze(subject: Harness, case: Case) -> Spot | None:
     """A `squeeze` that drops more axes on the failing case than on one whose sizes are all above 1."""
     if subject.problem is not None or not subject.runs:
         return None

@@ -4,21 +4,29 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
 
-from ..binding.errors import DEBUG, RUN_FAILURES
 from ..faults import FAULTS
+from ..harness.errors import DEBUG, RUN_FAILURES
 from ..suite import Mismatch
 from ..suite.invariant import invariants_of
-from . import additive, attention, caches, crashes, layers, positions, predicting, tiles, training, wiring
+from ..suite.peeking import ignores_its_window
+from . import additive, caches, crashes, joins, layers, positions, predicting, stages, tiles, training
+from .attention_lines import window_line
 from .cause import Cause, Scene
 from .direct import locate
 
+
+def _window(scene: Scene) -> Iterator[Cause]:
+    if scene.failed(WINDOW) and ignores_its_window(scene.subject):
+        yield Cause("window-ignored", window_line(scene) or scene.own_spot, checks=(WINDOW,))
+
+
+WINDOW = "only_the_window_matters"
 Explainer = Callable[[Scene], Iterable[Cause]]
 EXPLAINERS: tuple[Explainer, ...] = (
-    training.randomness, layers.softmax, layers.final_softmax, layers.norms, layers.feed_forwards, positions.rotation,
-    positions.tables, attention.explain, additive.explain, tiles.explain, wiring.explain, predicting.loss,
-    predicting.generation, caches.explain, training.registration, training.gradients, crashes.sizes, crashes.explain,
+    training.randomness, layers.softmax, positions.rotation, positions.tables, stages.explain, additive.explain,
+    tiles.explain, joins.unchained, _window, predicting.loss, predicting.generation, caches.explain,
+    training.registration, training.gradients, crashes.sizes, crashes.explain,
 )  # fmt: skip
-NEED_NO_FORMULA = (training.randomness, training.registration, training.gradients, additive.explain, crashes.explain)
 
 # A fault on the left is only a symptom when one on the right is there too.
 RANDOM = {"dropout-in-eval", "module-built-in-forward"}
@@ -38,6 +46,7 @@ SYMPTOMS = {
     "cross-attn-assumes-square": {"cross-attn-wrong-source", "cross-attn-wrong-mask"},
     "heads-do-not-divide": {"size-hard-coded"},
     "softmax-overflow": {"softmax-missing"},
+    "cross-attn-wrong-mask": {"cross-attn-wrong-source"},
     "mask-ignored": {"cross-attn-wrong-source"},
 }  # fmt: skip
 
@@ -80,8 +89,6 @@ def _confirmed_by_checks(scene: Scene) -> Iterator[Cause]:
 def _tried(explain: Explainer, scene: Scene) -> Iterator[Cause]:
     """An explainer runs faulty code in ways that it may not survive. It then has nothing more to say."""
     if scene.subject.problem is not None and explain is not crashes.explain:
-        return
-    if (scene.subject.no_formula or scene.subject.kind == "additive") and explain not in NEED_NO_FORMULA:
         return
     try:
         yield from explain(scene)

@@ -8,15 +8,15 @@ from itertools import combinations
 
 from torch import nn
 
-from ..anatomy import Attention
-from ..anatomy.ops import EXPONENTIALS, LAYOUT, LOOKUPS, REPEATS, STATISTICS, constants, number
-from ..binding import names
-from ..binding.errors import DEBUG, RUN_FAILURES
-from ..binding.observing import reads_callers_mask
-from ..binding.peeking import dropout_on_scores, filling
-from ..binding.syntax import word, words
-from ..binding.usage import loose_tables
+from ..harness.errors import DEBUG, RUN_FAILURES
+from ..harness.text import names
+from ..harness.text.syntax import word, words
+from ..harness.using.usage import loose_tables
+from ..stages.ops import EXPONENTIALS, LAYOUT, LOOKUPS, REPEATS, STATISTICS, constants, number
+from ..suite.peeking import dropout_on_scores, known_layers, mask_fill
+from ..suite.projections import share_weights
 from ..tracing import Op, Spot, ancestors, tensor
+from .attention_lines import reads_callers_mask
 from .cause import Scene
 
 
@@ -63,9 +63,9 @@ def _write_to_input(scene: Scene) -> Spot | None:
 
 
 def _second_use(scene: Scene) -> Spot | None:
-    for part, layer in zip(scene.unit.anatomy.attentions, scene.unit.attentions, strict=True):
-        for (first, one), (second, other) in combinations(zip(part.sources, layer.projections, strict=True), 2):
-            if one.shares_with(other):
+    for part in scene.anatomy.attentions:
+        for first, second in combinations(part.sources, 2):
+            if share_weights(part, first, second):
                 ops = part.projections[first][0], part.projections[second][0]
                 product = part.sites[0].mix if second == "value" else part.sites[0].scores
                 return scene.outside_parts(product) if ops[0] is ops[1] else max(ops, key=lambda op: op.index).spot
@@ -137,9 +137,9 @@ def _head_line(scene: Scene) -> Spot | None:
 
 def _head_made(scene: Scene) -> Spot | None:
     """Where the head's weights are drawn: the line that ties them, or else the one that makes them."""
-    head = scene.unit.network.head
+    head = scene.unit.wiring.head
     assert head is not None
-    path = next(w.path for w in scene.unit.instance.weights if w.array is max(head.weights, key=lambda w: w.numel()))
+    path = next(w.path for w in scene.unit.instance.weights if w.array is max(head.weights, key=lambda v: v.size).data)
     name = next(key for key in reversed(path) if key != "weight")
     tying = scene.search(
         lambda n: isinstance(n, ast.Assign) and word(n.targets[0]) == "weight" and "weight" in words(n.value)
@@ -161,7 +161,9 @@ def _loose_table(scene: Scene) -> Spot | None:
 
 
 def _fill_line(scene: Scene) -> Spot | None:
-    fill, op = filling(scene.unit)
+    layer = known_layers(scene.subject.build(scene.subject.probe.but(causal=True, masked=True)), "mask")[0]
+    fill = mask_fill(layer)
+    op = max((op for op in layer.steps if _fill_in(op) < -10), key=_fill_in, default=None)
     if op is None:
         return None
     makers = [
@@ -174,6 +176,12 @@ def _fill_line(scene: Scene) -> Spot | None:
     return next(scene.search(lambda node: isinstance(node, ast.Constant) and node.value == -fill), op.spot)
 
 
+def _fill_in(op: Op) -> float:
+    """The lowest number that a step may put in place of a score."""
+    found = [number(given) or 0.0 for given in (*op.args[1:], *op.kwargs.values())]
+    return min([0.0, *found, *(float(tensor(table.data).min()) for table in constants(op) if table.is_real)])
+
+
 def _callers_fill(scene: Scene) -> Spot | None:
     unit = scene.subject.build(scene.subject.probe.but(masked=True))
     anatomy = unit.dissect(unit.input())
@@ -182,7 +190,8 @@ def _callers_fill(scene: Scene) -> Spot | None:
 
 
 def _row_attention(scene: Scene) -> Spot | None:
-    part: Attention = scene.anatomy.attentions[not scene.subject.choices.rows_first]
+    over_columns = scene.unit.case.keys in scene.anatomy.attentions[0].sites[0].scores.outputs[0].data.shape[-2:]
+    part = scene.anatomy.attentions[over_columns]
     masking = [op for site in part.sites for op in (site.scores, *site.between) if constants(op)]
     makers = [op for op in ancestors(constants(masking[0]) if masking else []) if scene.outside_parts(op) == op.spot]
     shaping = [op for op in makers if op.name not in LAYOUT or op.name == "setitem"]

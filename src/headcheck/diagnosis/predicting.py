@@ -7,13 +7,10 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
-import torch.nn.functional as F
-
-from ..binding import Crash
-from ..binding.decoding import generated, logits_of, own_loss, prompt_for, trace_loss
-from ..binding.syntax import methods, nodes, word, words
-from ..oracle import agree
-from ..oracle.decoding import greedy, valid_losses
+from ..forms.decoding import greedy, is_cross_entropy
+from ..harness import Crash
+from ..harness.text.syntax import methods, nodes, word, words
+from ..harness.using.decoding import generated, logits_of, own_loss, prompt_for, trace_loss
 from ..tracing import Spot
 from .cause import Cause, Scene
 
@@ -28,19 +25,21 @@ def loss(scene: Scene) -> Iterator[Cause]:
     if not scene.failed(LOSS):
         return
     unit, inputs = scene.unit, scene.unit.input()
-    logits, targets = unit(inputs), unit.at(seed=unit.case.seed + 1).input().x
-    theirs = own_loss(unit, inputs, targets)
-    if not logits.isfinite().all() or any(
-        agree(theirs, valid, 1e-4) for valid in valid_losses(logits, targets, unit.network.squashed)
-    ):
+    targets = [unit.at(seed=unit.case.seed + step).input().x for step in (1, 2, 3)]
+    theirs, output = [own_loss(unit, inputs, wanted) for wanted in targets], unit(inputs)
+    logits = output.log() if unit.wiring.squashed == "softmax" else output
+    if not logits.isfinite().all() or is_cross_entropy(theirs, logits, targets):
         return
-    ops = trace_loss(unit, inputs, targets).ops
+    ops = trace_loss(unit, inputs, targets[0]).ops
     spot = next((op.spot for op in ops if op.name in ("cross_entropy", "nll_loss")), ops[-1].spot)
-    probabilities = logits if unit.network.squashed == "softmax" else logits.softmax(-1)
-    orders = [(logits, targets.T), (logits.transpose(0, 1), targets), (logits.mT.reshape(logits.shape), targets)]
-    if any(agree(theirs, valid, 1e-4) for valid in valid_losses(probabilities, targets)):
+    turned = [wanted.T.reshape(wanted.shape) for wanted in targets]
+    orders = [
+        (logits, turned),
+        *((other.reshape(logits.shape), targets) for other in (logits.transpose(0, 1), logits.mT)),
+    ]
+    if is_cross_entropy(theirs, logits.softmax(-1), targets):
         yield Cause("softmax-before-loss", [op.spot for op in ops if op.name == "softmax"][-1], checks=(LOSS,))
-    elif any(agree(theirs, F.cross_entropy(scores.flatten(0, 1), wanted.flatten()), 1e-4) for scores, wanted in orders):
+    elif any(is_cross_entropy(theirs, scores, wanted) for scores, wanted in orders):
         yield Cause("loss-misaligned", spot, checks=(LOSS,))
     else:
         yield Cause(None, spot, "Its loss is not the cross-entropy of its logits and the targets.", (LOSS,))

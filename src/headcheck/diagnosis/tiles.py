@@ -8,12 +8,10 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from ..anatomy.ops import LAYOUT
-from ..binding import Crash, Unit
-from ..binding.observing import observe
-from ..binding.syntax import words
-from ..oracle import Style, agree, merge_heads, split_heads
-from ..oracle.fitting import best_fit
+from ..forms import agree, merge_heads, split_heads
+from ..harness import Crash, Unit
+from ..harness.text.syntax import words
+from ..stages.ops import LAYOUT
 from ..tracing import Spot
 from .cause import Cause, Scene
 
@@ -43,13 +41,10 @@ def explain(scene: Scene) -> Iterator[Cause]:
 
 def _reproduces(unit: Unit, rescales_total: bool, rescales_output: bool) -> bool:
     inputs = unit.input()
-    one_tile = observe(unit, inputs.with_options(tile=unit.case.length))[0].observation
-    fit = best_fit(one_tile, [Style()])
-    if fit is None or inputs.values is None:
+    layers = unit.judged(inputs.with_options(tile=unit.case.length)).layers
+    if not layers or layers[0].scale is None or inputs.values is None:
         return False
-    scores = one_tile.stages(fit).scores.masked_fill(
-        ~one_tile.sight.visible(unit.case.length, unit.case.length), -torch.inf
-    )
+    scores = (layers[0].products * layers[0].scale).masked_fill(layers[0].hidden, -torch.inf)
     expected = _online(scores, split_heads(inputs.values, unit.heads), rescales_total, rescales_output)
     try:
         return agree(unit(inputs.with_options(tile=TILE)), merge_heads(expected), unit.subject.tolerance)

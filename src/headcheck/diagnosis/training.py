@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from itertools import islice
 
 from torch import nn
 
-from ..anatomy.ops import RANDOM
-from ..binding.syntax import methods
-from ..binding.usage import unregistered, weights_meant_for_use
-from ..binding.weights import Weight, follow
+from ..forms import agree
+from ..harness.text.syntax import methods
+from ..harness.using.usage import unregistered, weights_meant_for_use
+from ..harness.weights import Weight, follow
+from ..stages.ops import RANDOM
+from ..stages.owners import noise
 from ..suite import Mismatch, has_gradients
-from ..tracing import ancestors
+from ..tracing import Op, Replay, Value, ancestors, like, numbers
 from .cause import Cause, Scene
 from .direct import assignment_to
 
@@ -58,19 +61,21 @@ def gradients(scene: Scene) -> Iterator[Cause]:
         idle = [weight for weight in weights_meant_for_use(unit) if id(weight.array) not in reached]
         yield from map(lambda weight: _unused(scene, weight), idle[:1])  # noqa: C417
     if has_gradients(scene.subject) and (scene.failed(REACHED) or differs_only_in_gradient):
-        shifts = {op.inputs[0] for op in ops if op.name in ("max", "amax")}  # a softmax's shift needs no gradient
-        for op in ops:
-            cuts = any(getattr(v.data, "requires_grad", False) for v in op.inputs) and not getattr(
-                op.outputs[0].data, "requires_grad", False
-            )
-            if (
-                cuts
-                and "float" in str(op.outputs[0].data.dtype)
-                and op.outputs[0] not in shifts
-                and (op.outputs[0].live or op.outputs[0].learned)
-            ):
-                yield Cause("gradient-cut", op.spot, checks=GRADIENTS)
-                return
+        cuts = (op for op in ops if _cuts_the_gradient(op, anatomy.output))
+        yield from (Cause("gradient-cut", cut.spot, checks=GRADIENTS) for cut in islice(cuts, 1))
+
+
+def _cuts_the_gradient(op: Op, output: Value) -> bool:
+    """Its result has no gradient, and yet moves the output. A softmax's shift has none, and does not."""
+    result = op.outputs[0]
+    loses = any(getattr(v.data, "requires_grad", False) for v in op.inputs) and not getattr(
+        result.data, "requires_grad", False
+    )
+    if not (loses and result.is_real and (result.live or result.learned)):
+        return False
+    nudged = numbers(result.data) + 0.1 * noise(tuple(result.data.shape))
+    moved = Replay([result], [output])(like(nudged, result.data))[0]
+    return not agree(numbers(moved), numbers(output.data), 1e-4)
 
 
 def _unused(scene: Scene, weight: Weight) -> Cause:
@@ -82,9 +87,8 @@ def _unused(scene: Scene, weight: Weight) -> Cause:
     ]
     at = layers[-1] if layers else 0
     holder = scene.outline.named(type(follow(owner, weight.path[:at])).__name__, scene.subject.definition)
-    discarded = [op.spot for op in scene.anatomy.trace.ops if any(value.data is weight.array for value in op.inputs)]
     forward = methods(holder.node).get("forward") if holder else None
     missing = (scene.outline.file_of(holder), forward.body[-1].lineno) if holder and forward else scene.own_spot
     name = ".".join(map(str, weight.path[: at + 1]))
     message = f"`{name}` is built, and never affects the output."
-    return Cause("parameter-unused", discarded[0] if discarded else missing, message, (REACHED,))
+    return Cause("parameter-unused", scene.where_discarded([weight.array]) or missing, message, (REACHED,))

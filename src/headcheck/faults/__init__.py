@@ -21,6 +21,7 @@ _GROUPS = (
     masks.MASKS,
     variants.VARIANTS,
     variants.CACHE,
+    variants.EXPERTS_AND_IMAGES,
     blocks.PARAMETERS,
     blocks.WIRING,
     models.MODELS,

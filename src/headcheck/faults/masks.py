@@ -59,6 +59,23 @@ MASKS = group(
         "tiny, while -1e9 is huge.",
     ),
     Fault(
+        "softcap-after-mask",
+        headline="The soft cap is applied after the mask, so hidden keys get a weight again.",
+        why="`tanh` turns minus infinity into -1, so a hidden score becomes only minus the cap. Once real scores sink "
+        "that low, the model reads the tokens that it must not see.",
+        fix="Cap the scores first, and hide keys last, just before the softmax.",
+        confirmed="the cap follows the mask in the trace, and the hidden scores are finite",
+    ),
+    Fault(
+        "distance-bias-inverted",
+        headline="The bias by distance has the wrong sign: it favours far tokens over near ones.",
+        why="A penalty such as ALiBi's is the model's only sense of order. Turned round, it draws every head to the "
+        "start of the text, and more strongly the longer the text is.",
+        fix="The bias should be 0 for the token itself, and fall as the key gets further away. Check which way round "
+        "the positions are subtracted, and whether the result is added or taken off.",
+        confirmed="with all products at zero, the scores rise with the distance in every head",
+    ),
+    Fault(
         "mask-binary-added",
         headline="A mask of zeros and ones is added to the scores, which nudges them and hides nothing.",
         why="Adding 1 changes a weight by a factor of less than 3, so every hidden key is still seen.",

@@ -84,6 +84,15 @@ CACHE = group(
         confirmed="the new tokens put all their weight on the first keys",
     ),
     Fault(
+        "cache-window-wrong",
+        headline="With a cache, the sliding window is not the one of a full pass.",
+        why="The model is trained with one window and generates with another, so its text worsens once it is longer "
+        "than the window.",
+        fix="Measure the window from each query's true position, which is the number of cached tokens plus its row. "
+        "Both edges of the band need that offset.",
+        confirmed="a new token sees more or fewer keys through the cache than it does in a full pass",
+    ),
+    Fault(
         "cache-keys-rerotated",
         headline="Keys in the cache are rotated again at every step.",
         why="Old keys drift further from their true positions with each token, so generation starts well and then "
@@ -91,5 +100,35 @@ CACHE = group(
         fix="Rotate each key once. Either rotate the new keys and then store them, or store plain keys and rotate "
         "a copy.",
         confirmed="the cached keys change between two calls, and keep their length",
+    ),
+)
+
+EXPERTS_AND_IMAGES = group(
+    "Experts and images",
+    Fault(
+        "moe-expert-overwritten",
+        headline="Each token picks several experts, and one expert's output replaces the others'.",
+        why="Only the expert that runs last counts, at a fraction of its weight. The others cost time and learn "
+        "nothing from that token.",
+        fix="Add each expert's share to the result, with `+=` or `index_add_`. Do not assign it.",
+        confirmed="each token gets a share of exactly one of the experts that it picked",
+    ),
+    Fault(
+        "moe-gate-mismatched",
+        headline="An expert's output is weighted by the gate of another expert, or of another token.",
+        why="The router learns only through the gates. With the wrong gate, it is rewarded for choices that it did "
+        "not make.",
+        fix="Pick the gates with the same indices that pick the experts, and keep the two in the same order through "
+        "every sort and reshape.",
+        confirmed="the measured shares of the experts are the router's numbers for other experts or tokens",
+    ),
+    Fault(
+        "patches-scrambled",
+        headline="The image is reshaped straight into patches, so a patch is not a square of it.",
+        why="Each token is a strip of rows from one colour. The model still trains, but neighbouring pixels are no "
+        "longer together, and it needs far more data.",
+        fix="Split the height and the width each into two axes, permute so that a patch's own axes stand last, and "
+        "only then flatten. A convolution whose stride is its size does all of that.",
+        confirmed="numbered pixels show that the first patch is no whole rectangle of the image",
     ),
 )

@@ -10,13 +10,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..anatomy import wire
-from ..anatomy.body import end_of_body
-from ..binding import Case, Inputs, Unit
-from ..binding.calling import to_ours
-from ..binding.case import FIRST_TOKEN
+from ..harness import Case, Inputs, Unit
+from ..harness.calling.arguments import to_ours
+from ..harness.case import FIRST_TOKEN
 from ..reports.words import listed
-from .building import batches
+from ..stages import wire
+from ..stages.body import end_of_body
+from ..suite.sized import batches
 from .showing import page, paragraph, table
 from .specimens import Specimen
 from .workshop import MODEL, Made, Workshop

@@ -14,12 +14,13 @@ from typing import TYPE_CHECKING
 
 import torch
 
-from ..anatomy import Anatomy, Attention, FeedForward
-from ..anatomy.parts import weights_in
-from ..binding import Case, Crash, Subject, Unit
-from ..binding.subject import MODELS
+from ..harness import Case, Crash, Harness, Unit
+from ..kinds import MODELS
+from ..oracle import twin_of
+from ..stages import Anatomy, Attention, FeedForward
+from ..stages.parts import weights_in
+from ..suite.sized import Lacks, build
 from ..tracing import Value
-from .building import Lacks, build
 from .presets import PRESETS, Preset
 from .showing import page, paragraph, table
 from .specimens import Specimen
@@ -81,7 +82,7 @@ def _inspect(name: str, specimen: Specimen) -> Inspection:
     return Inspection(name, shown.case, subject.is_model, fixed, stages, shown is narrow, _shares(narrow, full))
 
 
-def _at_full_size(narrow: Unit, subject: Subject, preset: Preset, case: Case) -> Unit:
+def _at_full_size(narrow: Unit, subject: Harness, preset: Preset, case: Case) -> Unit:
     if subject.root is not None:  # a part is reached by running the model round it, so that is kept to one block
         return build(subject, case.but(layers=1), ())
     if preset.published and not isinstance(narrow.instance.owner, torch.nn.Module):
@@ -92,7 +93,7 @@ def _at_full_size(narrow: Unit, subject: Subject, preset: Preset, case: Case) ->
     return build(subject, case, (), None, "fresh", "meta" if preset.published else "cpu", **sizes)
 
 
-def _fixed(subject: Subject, preset: Preset, case: Case) -> list[str]:
+def _fixed(subject: Harness, preset: Preset, case: Case) -> list[str]:
     differs = {"width": case.width != preset.width, "number of heads": case.heads != preset.heads}
     if subject.is_model:
         differs |= {
@@ -111,7 +112,7 @@ def _stages(anatomy: Anatomy) -> Iterator[tuple[str, Value]]:
     for attention in anatomy.attentions[:1]:
         site = attention.sites[0]
         each = f", in each of {len(attention.sites)} heads" if len(attention.sites) > 1 else ""
-        yield f"queries{each}", site.query
+        yield f"queries{each}", site.queries[0]
         if site.weights is not None:  # a fused call never holds them
             yield f"attention weights{each}", _before_dropout(site.weights)
         yield f"mixed values{each}", site.mix.outputs[0]
@@ -128,7 +129,7 @@ def _before_dropout(value: Value) -> Value:
     return value.op.inputs[0] if value.op is not None and value.op.name == "dropout" else value
 
 
-def _place(subject: Subject, value: Value) -> str:
+def _place(subject: Harness, value: Value) -> str:
     spot = value.op and value.op.spot
     return str(subject.recipe.outline.program.place(*spot)).removeprefix("../") if spot else ""
 
@@ -148,7 +149,7 @@ def _shares(narrow: Unit, full: Unit) -> list[Share]:
 
 
 def _groups(unit: Unit) -> Iterator[tuple[str, list[Value]]]:
-    anatomy, wiring = unit.anatomy, unit.wiring
+    anatomy, wiring = twin_of(unit).anatomy, twin_of(unit).wiring
     for embedding in anatomy.embeddings:
         yield "token embedding", embedding.weights
     for chain in wiring.chains:

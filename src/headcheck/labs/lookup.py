@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 
 import torch
 
+from ..suite.lessons import LENGTH, SYMBOLS, TEST_ROWS, Lookup, accuracy, train
 from .showing import Progress, page, paragraph, table
 from .specimens import Specimen
-from .training import LENGTH, SYMBOLS, TEST_ROWS, Lookup, accuracy, train
 from .workshop import Made, Need, Refused, Workshop
 
 if TYPE_CHECKING:

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING
 
 import torch
 
+from ..suite.lessons import ORDER_VOCABULARY, TEST_ROWS, Order, accuracy, train
 from .showing import Progress, page, paragraph, table
 from .specimens import Specimen
-from .training import ORDER_VOCABULARY, TEST_ROWS, Order, accuracy, train
 from .workshop import MODEL, Made, Workshop
 
 if TYPE_CHECKING:

@@ -11,7 +11,8 @@ import torch
 from torch import Tensor
 
 from ..reports.words import listed
-from .building import Lacks, require_mask
+from ..suite import design_of
+from ..suite.sized import Lacks, require_mask
 from .showing import page, paragraph, table
 from .specimens import Specimen
 from .workshop import ATTENTION, Refused, Workshop
@@ -71,7 +72,7 @@ def measure(
         subject = specimen.subject
         masked = subject.causal == "always" if causal is None else causal
         require_mask(subject, masked)
-        if subject.choices.styles["self"].rope:
+        if "rotary" in design_of(subject).features:
             raise Lacks("turns its queries and keys by their positions")
         return {
             name: specimen.head(*_projections(asking, answering), len(words), masked, scaled)(x[None])[0]

@@ -14,10 +14,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..binding import Case, Subject, Unit
-from ..binding.case import FIRST_TOKEN
-from ..oracle import agree
-from .building import Lacks, build, output_for, require_mask, switched_off
+from ..forms import agree
+from ..harness import Case, Harness, Unit
+from ..harness.case import FIRST_TOKEN
+from ..oracle import twin_of
+from ..suite import design_of
+from ..suite.sized import Lacks, build, output_for, require_mask, switched_off
 from .steering import head_of, steer
 
 Steered = Callable[[Tensor], Tensor]
@@ -25,7 +27,7 @@ Steered = Callable[[Tensor], Tensor]
 
 @dataclass
 class Specimen:
-    subject: Subject
+    subject: Harness
 
     @property
     def name(self) -> str:
@@ -33,7 +35,7 @@ class Specimen:
 
     def head(self, asks: Tensor, offers: Tensor, length: int, causal: bool, scaled: bool) -> Steered:
         """One head with these two projections, as a function from tokens to attention weights."""
-        if self.subject.choices.styles["self"].window and not self.subject.varies("window"):
+        if ("window" in design_of(self.subject).features) and not self.subject.varies("window"):
             raise Lacks("has a fixed sliding window")
         flips = {} if scaled else switched_off(self.subject, "scaling")
         if flips and agree(self._two_tokens(flips), self._two_tokens({}), 1e-6):
@@ -45,10 +47,10 @@ class Specimen:
         require_mask(self.subject, case.causal)
         flips: dict[str, bool] = {}
         for feature in without:
-            if feature != "positions" or self.subject.design.get("positions") != "none":
+            if feature != "positions" or design_of(self.subject).values.get("positions") != "none":
                 flips |= switched_off(self.subject, feature)
         unit = build(self.subject, case, ("layers", "length"), flips, **values)
-        if "shortcuts" in without and any(step.shortcut != "none" for step in unit.wiring.steps):
+        if "shortcuts" in without and any(step.shortcut != "none" for step in twin_of(unit).wiring.steps):
             raise Lacks("keeps a shortcut when its switch is off")
         if "positions" in without and _knows_positions(build(self.subject, case, (), flips, "random", **values)):
             raise Lacks("keeps its positions when their switch is off")

@@ -8,10 +8,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..binding import Case, Subject, Unit
-from ..binding.peeking import attention_weights
-from ..oracle import AttentionLayer, Linear
-from .building import Lacks, batches, build
+from ..harness import Case, Harness, Unit
+from ..oracle import AttentionLayer, Linear, twin_of
+from ..suite.sized import Lacks, build, looks
 
 
 def query_and_key(layer: AttentionLayer) -> tuple[Linear, Linear]:
@@ -22,10 +21,10 @@ def query_and_key(layer: AttentionLayer) -> tuple[Linear, Linear]:
 def head_size(unit: Unit) -> int:
     if unit.subject.weightless:
         return unit.instance.widths["x"] // unit.heads
-    return len(query_and_key(unit.network.attentions[0])[0].index) // unit.attentions[0].heads
+    return len(query_and_key(twin_of(unit).network.attentions[0])[0].index) // twin_of(unit).attentions[0].heads
 
 
-def head_of(subject: Subject, size: int, length: int, causal: bool, flips: dict[str, bool]) -> Unit:
+def head_of(subject: Harness, size: int, length: int, causal: bool, flips: dict[str, bool]) -> Unit:
     """With two heads where it can have them: with one, the width and the head size are the same number."""
     for heads in (2, 1):
         case = Case(length=length, keys=length, heads=heads, head_size=size, causal=causal)
@@ -33,11 +32,6 @@ def head_of(subject: Subject, size: int, length: int, causal: bool, flips: dict[
         if head_size(unit) == size:
             return unit
     raise Lacks(f"cannot be built with a head size of {size}")
-
-
-def looks(unit: Unit, *streams: Tensor) -> Tensor:  # -> (batch, queries, keys)
-    """The first head's attention weights."""
-    return torch.cat([attention_weights(unit, inputs)[:, 0] for inputs in batches(unit, *streams)]).detach()
 
 
 def steer(
@@ -54,11 +48,11 @@ def steer(
 
     if unit.subject.weightless:
         return bare
-    layer = unit.network.attentions[0]
+    layer = twin_of(unit).network.attentions[0]
     query, key = query_and_key(layer)
     if query.shares_with(key):
         raise Lacks("makes its queries and keys with one projection")
-    if unit.network.sublayers[0].pre:
+    if twin_of(unit).network.sublayers[0].pre:
         raise Lacks("normalises its input first")
     for linear, matrix in ((query, asks), (key, offers)):
         overwrite(linear, _widened(matrix, widths["x"]).repeat(layer.heads, 1), 0.0)

@@ -9,16 +9,16 @@ from functools import cache
 from pathlib import Path
 from typing import Generic, TypeVar
 
-from ..binding import Blocked, Crash, Hollow, NotApplicable, Subject, Unbound, discover
-from ..binding.errors import DEBUG
-from ..binding.recipe import exact_kernels
-from ..binding.subject import ATTENTIONS
 from ..folders import REFERENCE
 from ..guard import current_diversion, guarded
+from ..harness import Blocked, Crash, Harness, Hollow, NotApplicable, Unbound, discover
+from ..harness.building.recipe import exact_kernels
+from ..harness.errors import DEBUG
+from ..kinds import ATTENTIONS
 from ..loading import Program, load
 from ..reports import words
 from ..results import Place
-from .building import Lacks
+from ..suite.sized import Lacks
 from .specimens import Reference, Specimen
 
 T = TypeVar("T")
@@ -61,7 +61,7 @@ class Made(Generic[T]):
 class Workshop:
     def __init__(self, path: str | Path | None = None, component: str | None = None) -> None:
         self.path = None if path is None else str(path)
-        self.subjects: list[Subject] = []
+        self.subjects: list[Harness] = []
         self._reasons: list[str] = []  # for each use of the reference
         if path is None:
             return
@@ -111,7 +111,7 @@ class Workshop:
         return Made(_quietly(work, reference), reference.name)
 
 
-def failure(subject: Subject, error: Exception) -> str:
+def failure(subject: Harness, error: Exception) -> str:
     program: Program = subject.recipe.outline.program
     spots = error.spots if isinstance(error, Crash) else []
     return f"{subject.name} fails{_at(program.place(*spots[-1]) if spots else None)}: {words.sentence(str(error))}"
@@ -121,14 +121,14 @@ def _at(place: Place | None) -> str:
     return f" at {place}" if place else ""
 
 
-def _best_first(subjects: list[Subject], need: Need) -> list[Subject]:
+def _best_first(subjects: list[Harness], need: Need) -> list[Harness]:
     """Within a kind, the outermost comes first."""
     fitting = [subject for subject in reversed(subjects) if subject.kind in need.kinds]
     return sorted(fitting, key=lambda subject: need.kinds.index(subject.kind))
 
 
 @cache
-def _reference(file: str) -> list[Subject]:
+def _reference(file: str) -> list[Harness]:
     return discover(load(REFERENCE / file), math.inf).subjects
 
 

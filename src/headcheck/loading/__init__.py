@@ -11,6 +11,7 @@ from .execution import Namespace
 from .files import implementations_in
 from .gate import UNKNOWN, only_computes
 from .lazy import MissingImport, missing_behind
+from .live import LiveProgram
 from .problems import Problem, Unavailable
 from .program import Definition, Program, load, load_cells, setter_place
 from .scope import unknown_behind
@@ -18,6 +19,7 @@ from .scope import unknown_behind
 __all__ = [
     "UNKNOWN",
     "Definition",
+    "LiveProgram",
     "MissingImport",
     "Namespace",
     "Problem",

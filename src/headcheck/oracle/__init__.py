@@ -1,13 +1,16 @@
-"""What the learner's code should compute: PyTorch's own operations, on the learner's weights."""
+"""A plain design's twin: PyTorch's own layers, reading the learner's weights.
 
-from .attention import AttentionLayer, Sight, Style, merge_heads, split_heads
-from .layers import ACTIVATIONS, FeedForwardLayer, Linear, NormLayer
+It serves the comparison with `nn.MultiheadAttention` and `nn.TransformerEncoderLayer`, the benchmarks and the labs.
+It decides no verdict on a design that those layers cannot express.
+"""
+
+from .attention import AttentionLayer, Style
+from .layers import FeedForwardLayer, Linear, NormLayer
 from .network import EmbeddingLayer, Network, Stack, Sublayer
-from .positions import LearnedPositions, Rope, Sinusoid
-from .tolerance import agree, tolerance_for
+from .positions import LearnedPositions, Rope
+from .twin import Twin, twin_of
 
 __all__ = [
-    "ACTIVATIONS", "AttentionLayer", "EmbeddingLayer", "FeedForwardLayer", "LearnedPositions", "Linear", "Network",
-    "NormLayer", "Rope", "Sight", "Sinusoid", "Stack", "Style", "Sublayer", "agree", "merge_heads", "split_heads",
-    "tolerance_for",
+    "AttentionLayer", "EmbeddingLayer", "FeedForwardLayer", "LearnedPositions", "Linear", "Network", "NormLayer",
+    "Rope", "Stack", "Style", "Sublayer", "Twin", "twin_of",
 ]  # fmt: skip

@@ -2,27 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-LEAKY_SLOPES = (0.01, 0.02, 0.05, 0.1, 0.2)
-ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
-    "relu": F.relu,
-    "gelu": F.gelu,
-    "gelu-tanh": partial(F.gelu, approximate="tanh"),
-    "silu": F.silu,
-    "gelu-sigmoid": lambda x: x * torch.sigmoid(1.702 * x),
-    "relu-squared": lambda x: F.relu(x).square(),
-    **{f"leaky-relu-{slope}": partial(F.leaky_relu, negative_slope=slope) for slope in LEAKY_SLOPES},
-    **{name: getattr(F, name) for name in ("elu", "selu", "mish", "softplus", "hardswish")},
-    "tanh": torch.tanh,
-    "sigmoid": torch.sigmoid,
-}
+from ..forms import ACTIVATIONS
+from ..forms.norm import Statistics
 
 
 def precise(weight: Tensor) -> Tensor:
@@ -104,12 +91,7 @@ class NormLayer:
         return gain, 0 * ones if self.bias is None else ones * precise(self.bias).flatten()[:width]
 
     def standardise(self, x: Tensor) -> Tensor:
-        width = x.shape[-1]
-        if self.is_stock:
-            return (F.layer_norm if self.centred else F.rms_norm)(x, (width,), eps=self.eps)
-        x = x - x.mean(-1, keepdim=True) if self.centred else x
-        variance = x.square().sum(-1, keepdim=True) / (width - self.unbiased)
-        return x / (variance.sqrt() + self.eps if self.eps_outside else (variance + self.eps).sqrt())
+        return Statistics(self.centred, self.eps, self.unbiased, self.eps_outside)(x)
 
     def __call__(self, x: Tensor) -> Tensor:
         gain, bias = self.read(x.shape[-1])

@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from .attention import AttentionLayer, Sight
+from ..forms import Sight
+from ..forms.waves import Sinusoid
+from .attention import AttentionLayer
 from .layers import FeedForwardLayer, Linear, NormLayer, precise
-from .positions import LearnedPositions, Sinusoid
-
-Attend = Callable[[AttentionLayer, Tensor, Tensor, Tensor, Sight], Tensor]
+from .positions import LearnedPositions
 
 
 def _through(norm: NormLayer | None, x: Tensor) -> Tensor:
@@ -64,9 +64,7 @@ class Stack:
     def leave(self, x: Tensor) -> Tensor:
         return _through(self.final, x)
 
-    def __call__(
-        self, x: Tensor, memory: Tensor | None, values: Tensor | None, sights: Mapping[str, Sight], attend: Attend
-    ) -> Tensor:
+    def __call__(self, x: Tensor, memory: Tensor | None, values: Tensor | None, sights: Mapping[str, Sight]) -> Tensor:
         x = earlier = self.enter(x)
         for step in self.sublayers:
             read = _through(step.pre, earlier if step.parallel else x)
@@ -74,9 +72,9 @@ class Stack:
                 update = step.layer(read)
             elif memory is not None and (step.role == "cross" or len(self.sublayers) == 1):
                 keys = _through(step.memory_norm, memory)
-                update = attend(step.layer, read, keys, keys if values is None else values, sights[step.role])
+                update = step.layer(read, keys, keys if values is None else values, sights[step.role])
             else:
-                update = attend(step.layer, read, read, read, sights[step.role])
+                update = step.layer(read, read, read, sights[step.role])
             update = _through(step.branch, update)
             earlier, x = x, _through(step.post, x + update if step.shortcut else update)
         return self.leave(x)
@@ -123,8 +121,7 @@ class Network:
         memory: Tensor | None,
         values: Tensor | None,
         sights: Mapping[str, Sight],
-        attend: Attend = AttentionLayer.__call__,
     ) -> Tensor:
         if self.encoder is not None and memory is not None:
-            memory = self.encoder(memory, None, None, sights, attend)
-        return self.score(self.main(x, memory, values, sights, attend))
+            memory = self.encoder(memory, None, None, sights)
+        return self.score(self.main(x, memory, values, sights))

@@ -1,44 +1,14 @@
-"""The closed forms of position encodings."""
+"""Positions as the twin computes them."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
+from ..forms.waves import angles, join_pairs, split_pairs
 from .layers import precise
-
-
-def angles(positions: Tensor, pairs: int, base: float, steps: int) -> Tensor:  # (length,) -> (length, pairs)
-    return positions[:, None].double() * base ** (-torch.arange(pairs, dtype=torch.float64) / max(steps, 1))
-
-
-def join_pairs(first: Tensor, second: Tensor, interleaved: bool) -> Tensor:
-    return torch.stack([first, second], -1).flatten(-2) if interleaved else torch.cat([first, second], -1)
-
-
-def split_pairs(x: Tensor, interleaved: bool) -> tuple[Tensor, Tensor]:
-    half = x.shape[-1] // 2
-    return (x[..., 0::2], x[..., 1::2]) if interleaved else (x[..., :half], x[..., half:])
-
-
-@dataclass(frozen=True)
-class Sinusoid:
-    base: float = 10000.0
-    interleaved: bool = True
-    sine_first: bool = True
-    reaches_base: bool = False  # the slowest pair turns at exactly 1 / base, as in tensor2tensor
-    start: int = 0
-    follows_context: bool = False  # the base is the longest length that the model takes
-
-    def for_context(self, context: int) -> Sinusoid:
-        return replace(self, base=context) if self.follows_context else self
-
-    def __call__(self, positions: Tensor, width: int) -> Tensor:
-        turned = angles(positions + self.start, width // 2, self.base, width // 2 - self.reaches_base)
-        waves = (turned.sin(), turned.cos())
-        return join_pairs(waves[not self.sine_first], waves[self.sine_first], self.interleaved)
 
 
 @dataclass(eq=False)
@@ -57,36 +27,20 @@ class Rope:
     interleaved: bool = True
     direction: int = 1
     share: float = 1.0  # of each head's channels
-    relaid: bool = False  # the pairs come out in the other layout: queries and keys still meet their own channels
-    mismatched: bool = False  # a slip: the angles are laid out for the other pairing
 
     def __call__(self, x: Tensor, positions: Tensor | None = None) -> Tensor:  # (..., length, head size)
         pairs = int(x.shape[-1] * self.share) // 2
         turning, still = x[..., : 2 * pairs], x[..., 2 * pairs :]
         turned = angles(torch.arange(x.shape[-2]) if positions is None else positions, pairs, self.base, pairs)
-        turned = join_pairs(turned, turned, self.interleaved != self.mismatched) * self.direction
+        turned = join_pairs(turned, turned, self.interleaved) * self.direction
         a, b = split_pairs(turning, self.interleaved)
         turning = turning * turned.cos() + join_pairs(-b, a, self.interleaved) * turned.sin()
-        if self.relaid:
-            turning = join_pairs(*split_pairs(turning, self.interleaved), not self.interleaved)
         return torch.cat([turning, still], -1)
 
 
-def sinusoids(bases: list[float], context: int) -> list[Sinusoid]:
-    both = (True, False)
+def ropes(bases: list[float]) -> list[Rope]:
     return [
-        Sinusoid(base, interleaved, sine_first, not short, start, follows_context=base not in bases)
-        for start in (0, 1)
-        for base in dict.fromkeys([*bases, context])
-        for interleaved in both
-        for sine_first in both
-        for short in both
-    ]
-
-
-def ropes(bases: list[float], mismatched: bool = False) -> list[Rope]:
-    return [
-        Rope(base, interleaved, direction, share, mismatched=mismatched)
+        Rope(base, interleaved, direction, share)
         for share in (1.0, 0.5)
         for base in bases
         for direction in (1, -1)

@@ -9,8 +9,9 @@ import torch
 from torch import Tensor, nn
 from torch.func import functional_call
 
-from .attention import AttentionLayer, Sight
-from .layers import ACTIVATIONS, FeedForwardLayer
+from ..forms import ACTIVATIONS, Sight
+from .attention import AttentionLayer
+from .layers import FeedForwardLayer
 from .network import Network, Stack, Sublayer
 
 

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from ..binding import Inputs, Unit
-from ..oracle import agree
+from ..forms import Verdict, agree
+from ..forms.verdict import show
+from ..harness import Harness, Inputs, Unit
+from ..harness.errors import Unknown
+from .design import design_of
 
 # The driver sets this to the subject's, which follows from the lowest precision that its code uses.
 tolerance: ContextVar[float] = ContextVar("tolerance", default=3e-5)
@@ -24,13 +26,17 @@ class NoEffect(Mismatch):
     """The positive half of an invariant does not hold. That confirms no fault by name."""
 
 
+class NotFinite(Mismatch):
+    """A comparison met NaN. That fails it, and confirms no fault by name."""
+
+
 def require(holds: object, otherwise: str) -> None:
     if not holds:
         raise Mismatch(otherwise)
 
 
 def assert_same(yours: Tensor, expected: Tensor, source: str = "expected", slack: float = 1.0) -> None:
-    """NaN counts as equal to NaN. Whether there should be any is a check of its own."""
+    """NaN is never the same as anything."""
     allowed = slack * tolerance.get()
     if agree(yours, expected, allowed):
         return
@@ -38,33 +44,45 @@ def assert_same(yours: Tensor, expected: Tensor, source: str = "expected", slack
         yours.shape == expected.shape, f"Yours has the shape {tuple(yours.shape)}, {source} {tuple(expected.shape)}."
     )
     yours, expected = yours.detach().flatten(), expected.detach().flatten()
-    differing = (yours != expected) & ~(yours.isnan() & expected.isnan())
+    if yours.isnan().any() or expected.isnan().any():
+        at = int((yours.isnan() | expected.isnan()).long().argmax())
+        raise NotFinite(f"Yours {show(yours[at])}, {source} {show(expected[at])}.")
+    differing = yours != expected
     gaps = torch.where(differing, (yours - expected).abs().nan_to_num(torch.inf, torch.inf), 0.0)
     worst = int(gaps.argmax())
     largest = float(expected.nan_to_num(0.0, 0.0, 0.0).abs().max())
     require(
-        gaps[worst] <= allowed * max(1.0, largest), f"Yours {_show(yours[worst])}, {source} {_show(expected[worst])}."
+        gaps[worst] <= allowed * max(1.0, largest), f"Yours {show(yours[worst])}, {source} {show(expected[worst])}."
     )
 
 
-def assert_differs(before: Tensor, after: Tensor, right: Callable[[], tuple[Tensor, Tensor]], what: str) -> None:
-    """The positive half of an invariant. It is demanded only where the `right` pair differs clearly."""
-    if agree(after, before, 1e-9) and not agree(*right(), 1e-2):
+def assert_exact(verdicts: list[Verdict], subject: Harness) -> None:
+    """Each stage is a valid form. One with a new ingredient fails nothing, and leaves its own lines unchecked."""
+    for verdict in verdicts:
+        require(not verdict.fails, verdict.message)
+    program = subject.recipe.outline.program
+    for verdict in verdicts:
+        places = dict.fromkeys(str(program.place(*op.spot)) for op in verdict.ops if op.spot)
+        where = f" ({', '.join(list(places)[:3])})" if places else ""
+        raise Unknown(
+            f"{verdict.message}{where}. headcheck has no form for that, so those lines are held to the laws alone."
+        )
+
+
+def assert_differs(unit: Unit, before: Tensor, after: Tensor, what: str, rounding: float = 1e-13) -> None:
+    """The positive half of an invariant. A narrow model or a new ingredient may rightly pass a change over."""
+    probe = unit.subject.probe
+    telling = (unit.case.heads, unit.case.head_size, unit.case.magnitude) == (probe.heads, probe.head_size, 1.0)
+    telling = telling and (unit.case.keys > 1 or unit.subject.kind not in ("softmax", "additive"))
+    if telling and agree(after, before, rounding) and "lawful" not in design_of(unit.subject).features:
         raise NoEffect(f"{what} should change the output, and does not.")
 
 
 def assert_matters(unit: Unit, changed: Inputs, what: str, at: Any = slice(None)) -> None:
-    """A change to the unit's usual input shows in its output, at these positions, wherever it does in the oracle's."""
-    pair = unit.input(), changed
-    before, after = (unit(inputs)[:, at] for inputs in pair)
-    assert_differs(before, after, lambda: (unit.expected(pair[0])[:, at], unit.expected(pair[1])[:, at]), what)
+    """A change to the unit's usual input shows in its output, at these positions."""
+    assert_differs(unit, unit(unit.input())[:, at], unit(changed)[:, at], what)
 
 
 def assert_finite(output: Tensor) -> None:
     broken = output[~output.isfinite()]
-    require(not len(broken), f"Yours {_show(broken[:1].sum())}, expected a finite number.")
-
-
-def _show(number: Tensor) -> str:
-    value = float(number)
-    return "NaN" if value != value else f"{value:.4f}" if value == 0 or 1e-3 <= abs(value) < 1e5 else f"{value:.3e}"
+    require(not len(broken), f"Yours {show(broken[:1].sum())}, expected a finite number.")

@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, fields
 from typing import Any
 
-from ..binding import Blocked, Case, Crash, Hollow, NotApplicable, Subject, Unbound
-from ..binding.errors import DEBUG, out_of_time
-from ..binding.recipe import exact_kernels
 from ..guard import Timeout, guarded
+from ..harness import Blocked, Case, Crash, Harness, Hollow, NotApplicable, Unbound
+from ..harness.building.recipe import exact_kernels
+from ..harness.errors import DEBUG, Unknown, out_of_time
 from .compare import Mismatch, tolerance
 from .invariant import Invariant
 from .strategies import EXAMPLES, any_case, hypothesis_settings
@@ -31,10 +31,11 @@ class Attempt:
 
 
 class Trial:
-    def __init__(self, item: Invariant, subject: Subject, seconds: float) -> None:
+    def __init__(self, item: Invariant, subject: Harness, seconds: float) -> None:
         self.item, self.subject, self.seconds = item, subject, seconds
         self.undone: list[str] = []
         self._attempt = Attempt()
+        self._unknown: Unknown | None = None
 
     def replay(self, cases: Iterable[Case]) -> Attempt:
         """Stop at the first failure. No case is left out for lack of time."""
@@ -66,7 +67,7 @@ class Trial:
 
         return self._guarded(search)
 
-    def shrink(self, case: Case, shows: Callable[[Case], bool] = lambda case: True) -> Attempt:
+    def shrink(self, case: Case, shows: Callable[[Case], object] = lambda case: True) -> Attempt:
         """The smallest case that fails in the same way. It serves where Hypothesis did not draw the first one."""
         best = self.replay([case])
         kind = type(best.error)
@@ -93,10 +94,12 @@ class Trial:
             self.item.function(self.subject, case)
         except NotApplicable as reason:
             self._skipped = reason
+        except Unknown as reason:  # the other cases may still show a fault. At odd sizes a layout can be past reading
+            probe = self.subject.probe
+            telling = (case.batch, case.heads, case.head_size) == (probe.batch, probe.heads, probe.head_size)
+            self._unknown = self._unknown or (reason if telling and case.length >= probe.length else None)
         except FAILURES as error:
             if isinstance(error, Crash) and error.refusal and self.subject.problem is None and self._may_refuse(case):
-                return
-            if self.subject.no_formula and not isinstance(error, Mismatch):  # its limits are not known
                 return
             self._attempt.error, self._attempt.case = error, case
             raise
@@ -112,18 +115,17 @@ class Trial:
     def _guarded(self, work: Callable[[], None]) -> Attempt:
         attempt = self._attempt = Attempt()
         self._skipped = NotApplicable("it does not apply to this design")
+        self._unknown = None
         tolerance.set(self.subject.tolerance)
-        if self.subject.no_formula and not self.item.outside:
-            return Attempt(error=self.subject.no_formula, case=self.subject.probe)
         undone: list[str] = []
         try:
             with guarded(self.seconds) as undone, exact_kernels():
                 if self.subject.problem is not None or self.item.when(self.subject):
                     work()
-            attempt.error = None if attempt.examples else self._skipped
+            attempt.error = self._unknown or (None if attempt.examples else self._skipped)
         except Timeout as timeout:
             program = self.subject.recipe.outline.program
-            attempt.error = self.subject.problem = out_of_time(timeout, self.seconds, program)
+            attempt.error = self.subject.memo.halted = out_of_time(timeout, self.seconds, program)
         except (*FAILURES, Unbound, Blocked, NotApplicable) as error:
             attempt.error = error
         except Exception as error:  # ours, not the learner's

@@ -8,25 +8,24 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cache
 
-from ..binding import Case, Subject
-from ..binding.discovery import KINDS
 from ..folders import PROPERTIES
+from ..harness import Case, Harness
+from ..kinds import KINDS
 from .strategies import Cases
 
 EVERY_KIND = KINDS
-Property = Callable[[Subject, Case], None]
+Property = Callable[[Harness, Case], None]
 
 
 @dataclass(frozen=True, eq=False)
 class Invariant:
     function: Property
     kinds: tuple[str, ...]
-    when: Callable[[Subject], object]
+    when: Callable[[Harness], object]
     cases: Cases
     needs: tuple[str, ...]
     fault: str | None
     marks: tuple[str, ...]
-    outside: bool
 
     @property
     def name(self) -> str:
@@ -50,21 +49,19 @@ class Invariant:
 
 def invariant(
     of: str | Iterable[str],
-    when: Callable[[Subject], object] = lambda subject: True,
+    when: Callable[[Harness], object] = lambda subject: True,
     cases: Cases = Cases(),  # noqa: B008
     needs: str | Iterable[str] = (),
     fault: str | None = None,
     marks: Iterable[str] = (),
-    outside: bool = False,
 ) -> Callable[[Property], Invariant]:
     """Declare a property of some kinds of component.
 
     when    the designs of which it is true; for others it is skipped
     needs   checks whose failure makes this one meaningless; every check needs "runs"
     fault   the fault that a mismatch here confirms by itself. If that is a warning, the check still passes
-    outside it needs no formula and holds of any design, so it is also tried on one that headcheck does not know
     """
-    return lambda function: Invariant(function, _tuple(of), when, cases, _tuple(needs), fault, tuple(marks), outside)
+    return lambda function: Invariant(function, _tuple(of), when, cases, _tuple(needs), fault, tuple(marks))
 
 
 def _tuple(names: str | Iterable[str]) -> tuple[str, ...]:

@@ -7,7 +7,7 @@ from functools import cache
 from itertools import cycle
 from typing import TYPE_CHECKING, Any
 
-from ..binding import PROBE, Case
+from ..harness import PROBE, Case
 
 if TYPE_CHECKING:
     from hypothesis.strategies import SearchStrategy
@@ -19,7 +19,7 @@ EXAMPLES = (
     PROBE.but(batch=4, masked=True, seed=3),  # as many samples as heads
     PROBE.but(batch=1, causal=True, seed=4),
     PROBE.but(length=1, keys=1, seed=5),
-    PROBE.but(heads=1, layers=1, causal=True, seed=6),
+    PROBE.but(heads=1, head_size=16, layers=1, causal=True, seed=6),  # a quarter of the head is still several pairs
 )
 MAGNITUDES = (1.0, 0.5, 2.0)
 INPUTS_PER_MODEL = 3  # in a pool of cases: to build a model and read its weights costs far more than to run it

@@ -6,7 +6,7 @@ import contextlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from ..binding import Case, Crash, NotApplicable, Unbound
+from ..harness import Case, Crash, NotApplicable, Unbound
 from ..training import KINDS as TRAINING_KINDS
 from ..training import Part
 from ..training.backward import Backward

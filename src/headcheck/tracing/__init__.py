@@ -1,6 +1,6 @@
 """Run the learner's code once and keep the graph of what it computed, with the line of every step."""
 
-from .graph import Array, Call, Op, Replay, Spot, Trace, Value, ancestors, arrays_in, like, tensor
+from .graph import Array, Call, Op, Replay, Spot, Trace, Value, ancestors, arrays_in, like, numbers, tensor
 from .numpy_ops import Traced
 from .recorder import record
 
@@ -16,6 +16,7 @@ __all__ = [
     "ancestors",
     "arrays_in",
     "like",
+    "numbers",
     "record",
     "tensor",
 ]

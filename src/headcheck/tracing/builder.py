@@ -17,6 +17,7 @@ SAME_AS = {
     "truediv": "div", "rtruediv": "rdiv", "power": "pow", "concatenate": "cat", "concat": "cat", "negative": "neg",
     "iadd": "add", "isub": "sub", "imul": "mul", "itruediv": "div", "idiv": "div", "rmatmul": "matmul",
     "equal": "eq", "not_equal": "ne", "greater": "gt", "special_softmax": "softmax",
+    "floordiv": "floor_divide", "clip": "clamp", "absolute": "abs",
 }  # fmt: skip
 # These take only a shape or a type from some of their arguments: how many, from the left, give numbers.
 TAKES_NUMBERS_FROM = {
@@ -92,6 +93,7 @@ class Builder:
         if frame.f_code.co_name != "<lambda>" and self.call.parent is not None:
             self.call.results = [self.value(array) for array in arrays_in(result)]
             self.call.stop = len(self.trace.ops)
+            self.call.numbers = {name: held for name, held in frame.f_locals.items() if isinstance(held, int | float)}
             self.call = self.call.parent
         return self._on_return
 
@@ -117,8 +119,10 @@ class Builder:
         origins: frozenset[str] = frozenset().union(*[value.origins for value in op.inputs])
         learned = not origins and any(value.learned for value in op.inputs)
         for array in results:
-            is_mask = array.dtype in (torch.bool, np.bool_)  # a comparison of tokens carries none of their numbers
-            op.outputs.append(self._register(array, Value(array, op, frozenset() if is_mask else origins, learned)))
+            value = Value(array, op, origins, learned)
+            if value.is_choice:  # a comparison or a ranking carries none of the numbers that it was made from
+                value.origins = frozenset()
+            op.outputs.append(self._register(array, value))
 
     def _register(self, array: Array, value: Value) -> Value:
         self.arrays.append(array)
@@ -148,10 +152,14 @@ class Builder:
 def _join_product(op: Op) -> None:
     """`(q[:, :, None] * k[:, None]).sum(-1)` is one contraction, and is recorded as one."""
     product = op.inputs[0].op if op.name == "sum" and op.inputs and op.inputs[0].data.ndim > 3 else None
-    if product is not None and product.name == "mul" and len(set(product.live_inputs)) == 2:
+    axis = op.argument(1, "dim", op.kwargs.get("axis")) if product else None
+    if product and product.name == "mul" and len(set(product.live_inputs)) == 2 and isinstance(axis, int):
+        letters = "abcdefghijkl"[: op.inputs[0].data.ndim]
+        first, second = (letters[len(letters) - value.data.ndim :] for value in product.inputs)
         total, rest, options = op.run, op.args[1:], op.kwargs
-        op.name, op.run = "einsum", lambda first, second: total(first * second, *rest, **options)
-        op.args, op.kwargs, op.inputs = tuple(product.inputs), {}, list(product.inputs)
+        op.name, op.run = "einsum", lambda _, one, other: total(one * other, *rest, **options)
+        op.args = (f"{first},{second}->{letters.replace(letters[axis], '')}", *product.inputs)
+        op.kwargs, op.inputs = {}, list(product.inputs)
 
 
 def _copy(array: Array) -> Array:

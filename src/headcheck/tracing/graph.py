@@ -30,6 +30,24 @@ class Value:
         return bool(self.origins)
 
     @property
+    def is_real(self) -> bool:
+        """Whether it holds measures, and not tokens, indices or a mask."""
+        data = self.data
+        return bool(
+            data.is_floating_point() or data.is_complex() if isinstance(data, Tensor) else data.dtype.kind in "fc"
+        )
+
+    @property
+    def is_mask(self) -> bool:
+        return bool(self.data.dtype == (torch.bool if isinstance(self.data, Tensor) else np.bool_))
+
+    @property
+    def is_choice(self) -> bool:
+        """A mask, or indices that were worked out from measures, as those of `topk` are."""
+        ranks = not self.is_real and self.op is not None and any(value.is_real for value in self.op.inputs)
+        return ranks or self.is_mask
+
+    @property
     def size(self) -> int:
         return int(self.data.numel() if isinstance(self.data, Tensor) else self.data.size)
 
@@ -68,8 +86,14 @@ class Call:
     arguments: dict[str, Any] = field(default_factory=dict)
     values: dict[str, Value] = field(default_factory=dict)  # the arguments that are arrays
     results: list[Value] = field(default_factory=list)
+    numbers: dict[str, float] = field(default_factory=dict)  # its plain local numbers, as it returned
     start: int = 0
     stop: int = 0
+
+    @property
+    def title(self) -> str:
+        """The name of its class, or else of its function."""
+        return type(self.owner).__name__ if self.owner is not None else self.code.co_name if self.code else ""
 
     def holds(self, op: Op) -> bool:
         return self.start <= op.index < self.stop
@@ -121,6 +145,11 @@ def tensor(array: Array) -> Tensor:
     return array.cpu() if isinstance(array, Tensor) else torch.from_numpy(np.array(array))
 
 
+def numbers(array: Array) -> Tensor:
+    """Any array as plain float64 numbers on the CPU."""
+    return tensor(array).detach().double()
+
+
 def like(source: Tensor, model: Array) -> Array:
     """The numbers of `source`, in the library, type and shape of `model`."""
     source = source.reshape(tuple(model.shape))
@@ -140,7 +169,10 @@ def ancestors(values: Iterable[Value], stop: Collection[Value] = ()) -> list[Op]
 
 
 class Replay:
-    """The part of a graph between some values, as a function that can be run on other numbers."""
+    """The part of a graph between some values, as a function that can be run on other numbers.
+
+    Rankings stay as they were recorded, since Python code that the graph does not hold may have branched on them.
+    """
 
     def __init__(self, sources: Sequence[Value], targets: Sequence[Value]) -> None:
         self.sources, self.targets = sources, targets
@@ -149,7 +181,8 @@ class Replay:
         for op in ancestors(targets, stop=changed):
             if not changed.isdisjoint(op.inputs):
                 self.ops.append(op)
-                changed.update(op.outputs)
+                changed.update(value for value in op.outputs if value.is_mask or not value.is_choice)
+        self._changed = changed
 
     def __call__(self, *arrays: Array) -> list[Array]:
         known = dict(zip(self.sources, arrays, strict=True))
@@ -162,5 +195,6 @@ class Replay:
                 result = op.run(*substitute(op.args, Value, look_up), **substitute(op.kwargs, Value, look_up))
                 results = [np.asarray(result)] if isinstance(result, np.generic) else arrays_in(result)
                 for value, array in zip(op.outputs, results, strict=False):
-                    known.setdefault(value, array)
+                    if value in self._changed:
+                        known.setdefault(value, array)
         return [look_up(target) for target in self.targets]

@@ -10,9 +10,10 @@ from typing import Any
 
 from torch import Tensor
 
-from ..binding import PROBE, Case, Crash, NotApplicable, Unbound, names
-from ..binding.outline import Outline
-from ..binding.syntax import methods
+from ..harness import PROBE, Case, Crash, NotApplicable, Unbound
+from ..harness.text import names
+from ..harness.text.outline import Outline
+from ..harness.text.syntax import methods
 from ..loading import Definition
 from ..tracing import Spot
 from . import chain

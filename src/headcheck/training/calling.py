@@ -14,9 +14,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..binding import names
-from ..binding.errors import Unbound, learner_code
-from ..binding.syntax import nodes, word
+from ..harness.errors import Unbound, learner_code
+from ..harness.text import names
+from ..harness.text.syntax import nodes, word
 from ..loading import Definition
 from .text import Text
 

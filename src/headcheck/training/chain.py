@@ -13,8 +13,8 @@ from typing import Any
 
 from torch import Tensor
 
-from ..binding import names
-from ..binding.syntax import nodes
+from ..harness.text import names
+from ..harness.text.syntax import nodes
 from ..tracing import Spot
 from .calling import to_tensor
 from .text import Line, Text

@@ -10,9 +10,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ..binding import PROBE, Case, Unbound, names
-from ..binding.outline import Outline
-from ..binding.syntax import word
+from ..harness import PROBE, Case, Unbound
+from ..harness.text import names
+from ..harness.text.outline import Outline
+from ..harness.text.syntax import word
 from ..loading import Definition
 from .calling import normal, to_array, to_tensor
 from .part import OtherThing, Part, Slip, count, first_that_works

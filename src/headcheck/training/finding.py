@@ -7,11 +7,12 @@ from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass, field
 
-from ..binding import Crash, NotApplicable, Unbound, names
-from ..binding.errors import DEBUG
-from ..binding.outline import Outline
-from ..binding.syntax import methods, word, words
 from ..guard import Timeout, guarded
+from ..harness import Crash, NotApplicable, Unbound
+from ..harness.errors import DEBUG
+from ..harness.text import names
+from ..harness.text.outline import Outline
+from ..harness.text.syntax import methods, word, words
 from ..loading import Definition
 from ..results import NOT_CALLED, Ignored
 from .backward import Backward

@@ -12,9 +12,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from ..binding import PROBE, Case, Crash, NotApplicable, Unbound, names
-from ..binding.outline import Outline
-from ..binding.syntax import methods, word
+from ..harness import PROBE, Case, Crash, NotApplicable, Unbound
+from ..harness.text import names
+from ..harness.text.outline import Outline
+from ..harness.text.syntax import methods, word
 from ..loading import Definition
 from ..tracing import Spot
 from .calling import normal, to_array, to_tensor

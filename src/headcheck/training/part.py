@@ -8,8 +8,8 @@ from typing import Any, ClassVar, TypeVar
 
 from torch import Tensor
 
-from ..binding import Case, Crash, Unbound
-from ..binding.outline import Outline
+from ..harness import Case, Crash, Unbound
+from ..harness.text.outline import Outline
 from ..loading import Definition
 from ..tracing import Spot
 from .calling import Caller

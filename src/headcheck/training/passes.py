@@ -9,7 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..binding import Case, Unbound, names
+from ..harness import Case, Unbound
+from ..harness.text import names
 from .calling import Caller, Config, is_config, normal, to_array, to_tensor
 from .chain import is_floats
 from .pairing import is_gradient_at, is_gradient_of, walk

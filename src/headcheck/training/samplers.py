@@ -11,9 +11,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ..binding import PROBE, Case, Crash, Unbound, names
-from ..binding.outline import Outline
-from ..binding.syntax import Function, methods
+from ..harness import PROBE, Case, Crash, Unbound
+from ..harness.text import names
+from ..harness.text.outline import Outline
+from ..harness.text.syntax import Function, methods
 from ..loading import Definition
 from .calling import Config, normal, to_array, to_tensor
 from .part import OtherThing, Part, Slip, count, first_that_works, works

@@ -13,9 +13,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..binding import PROBE, Case, NotApplicable, Unbound, names
-from ..binding.outline import Outline
-from ..binding.syntax import methods, nodes, word, words
+from ..harness import PROBE, Case, NotApplicable, Unbound
+from ..harness.text import names
+from ..harness.text.outline import Outline
+from ..harness.text.syntax import methods, nodes, word, words
 from ..loading import Definition
 from .calling import to_tensor
 from .part import OtherThing, Part, Slip

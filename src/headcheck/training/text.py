@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
-from ..binding import names
-from ..binding.outline import Outline
-from ..binding.syntax import Function, is_stub, methods, nodes, word, words
+from ..harness.text import names
+from ..harness.text.outline import Outline
+from ..harness.text.syntax import Function, is_stub, methods, nodes, word, words
 from ..loading import Definition
 from ..tracing import Spot
 

@@ -11,20 +11,20 @@ import psutil
 import torch
 from torch import Tensor
 
-from ...binding import Case, Crash, NotApplicable, Unit
-from ...binding.case import FIRST_TOKEN
-from ...binding.decoding import generated
 from ...checking import Options, examine
-from ...oracle import LearnedPositions
+from ...harness import Case, Crash, NotApplicable, Unit
+from ...harness.case import FIRST_TOKEN
+from ...harness.using.decoding import generated
+from ...oracle import LearnedPositions, twin_of
 from ...results import Finding
+from ...suite.sized import Lacks, build, require_sizes
 from ...suite.strategies import EXAMPLES
-from ..building import Lacks, build, require_sizes
 from ..showing import Progress
 from ..specimens import Specimen
 from ..workshop import Need, Refused, Unusable, Workshop, failure
 from . import formula, transplant
 from .checkpoint import Checkpoint, read_config
-from .differences import Difference, bias_switches, design_of, differences, obstacles
+from .differences import Difference, bias_switches, differences, gpt2_design, obstacles
 
 GPT = Need("GPT (a causal model from tokens to logits)", ("gpt",), "gpt.py")
 TOLERANCE = 2e-3  # on logits, which are near 100. Rounding in float32 moves them by up to 4e-4
@@ -109,7 +109,7 @@ def _hidden(config: Any) -> int:
 
 
 def _first_position(small: Unit) -> int:
-    embedding = small.network.main.embedding
+    embedding = twin_of(small).network.main.embedding
     assert embedding is not None and isinstance(embedding.positions, LearnedPositions)
     return embedding.positions.start
 
@@ -148,7 +148,7 @@ def _compare(result: Comparison, checkpoint: Checkpoint, unit: Unit, small: Unit
     config = checkpoint.config
     result.length = min(LENGTH, config.n_positions, unit.subject.limits.longest or LENGTH)
     tokens = torch.cat([prompt, _random_tokens(config, LENGTH)], 1)[:, : result.length]
-    result.as_logs = bool(unit.wiring.squashed)
+    result.as_logs = bool(twin_of(unit).wiring.squashed)
 
     def in_their_form(logits: Tensor) -> Tensor:
         return logits.log_softmax(-1) if result.as_logs else logits
@@ -163,7 +163,7 @@ def _compare(result: Comparison, checkpoint: Checkpoint, unit: Unit, small: Unit
     }
     if result.matches:
         return
-    gpt2, everything = design_of(config), dict[str, Any]()
+    gpt2, everything = gpt2_design(config), dict[str, Any]()
     for difference in differences(small, config):
         alone = formula.logits(checkpoint, replace(gpt2, **difference.change), tokens)
         result.costs.append((difference, _gap(in_their_form(alone), theirs["logits"])))

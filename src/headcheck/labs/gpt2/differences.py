@@ -7,11 +7,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from ...binding import Unit
-from ...binding.describing import ACTIVATION_NAMES, PLACEMENTS, is_tied
-from ...oracle import AttentionLayer, FeedForwardLayer, LearnedPositions
+from ...harness import Unit
+from ...oracle import AttentionLayer, FeedForwardLayer, LearnedPositions, twin_of
 from ...reports.words import listed
-from ..building import switches
+from ...suite import design_of
+from ...suite.design import ACTIVATION_NAMES, FEATURES, PLACEMENTS
+from ...suite.sized import switches
 from ..steering import query_and_key
 from .checkpoint import ACTIVATIONS
 from .formula import Design
@@ -24,20 +25,22 @@ class Difference:
     change: dict[str, Any]  # to GPT-2's Design
 
 
-def design_of(config: Any) -> Design:
+def gpt2_design(config: Any) -> Design:
     return Design(ACTIVATIONS[config.activation_function], config.layer_norm_epsilon)
 
 
 def obstacles(unit: Unit, config: Any) -> list[tuple[str, str]]:
     """The differences that leave some of GPT-2's weights with no place to go: (yours, GPT-2's)."""
-    network, wiring, width = unit.network, unit.wiring, unit.case.width
+    if extras := design_of(unit.subject).features - {"rotary", "window"}:
+        return [(FEATURES.get(feature, "steps of its own"), "none") for feature in sorted(extras)]
+    network, wiring, width = twin_of(unit).network, twin_of(unit).wiring, unit.case.width
     kinds = [type(step.layer) for step in network.sublayers]
     if not wiring.main.complete or kinds != [AttentionLayer, FeedForwardLayer] * unit.case.layers:
         return [("blocks joined in another way", "a chain of attention, then feed-forward")]
     attention, feed_forward, embedding = network.attentions[0], network.feed_forwards[0], network.main.embedding
     query, key, value = attention.projections
     placement = PLACEMENTS.get(wiring.main.placement, "no norms")
-    positions = unit.subject.design.get("positions", "none")
+    positions = design_of(unit.subject).values.get("positions", "none")
     ratio, their_ratio = len(feed_forward.up.index) / width, (config.n_inner or 4 * config.n_embd) / config.n_embd
     shared = query.shares_with(key) or query.shares_with(value) or key.shares_with(value)
     repeated = any(len(linear.index.unique(dim=0)) < len(linear.index) for linear in (key, value))
@@ -62,18 +65,22 @@ def obstacles(unit: Unit, config: Any) -> list[tuple[str, str]]:
         (ratio != their_ratio, f"a feed-forward {ratio:.3g} times the width", f"{their_ratio:.3g} times"),
         (len(ups) > 1 and ups[0].shares_with(ups[1]), "one block, repeated", "other weights in each block"),
         (network.head is None, "no head that gives logits", "one linear layer"),
-        (is_tied(network) and not config.tie_word_embeddings, "a tied head", "a head of its own"),
+        (
+            design_of(unit.subject).values.get("tied") and not config.tie_word_embeddings,
+            "a tied head",
+            "a head of its own",
+        ),
     ]
     return [(yours, theirs) for differs, yours, theirs in rows if differs]
 
 
 def differences(unit: Unit, config: Any) -> list[Difference]:
     """Those that change the numbers, in a design with no obstacles."""
-    return [*_in_layers(unit, design_of(config)), *_in_norms(unit, design_of(config)), *_at_the_ends(unit, config)]
+    return [*_in_layers(unit, gpt2_design(config)), *_in_norms(unit, gpt2_design(config)), *_at_the_ends(unit, config)]
 
 
 def _in_layers(unit: Unit, gpt2: Design) -> Iterator[Difference]:
-    attention, feed_forward = unit.network.attentions[0], unit.network.feed_forwards[0]
+    attention, feed_forward = twin_of(unit).network.attentions[0], twin_of(unit).network.feed_forwards[0]
     if feed_forward.activation != gpt2.activation:
         named = ACTIVATION_NAMES | {"gelu": "exact GELU"}
         yours, theirs = (named.get(name, name) for name in (feed_forward.activation, gpt2.activation))
@@ -92,7 +99,7 @@ def _in_layers(unit: Unit, gpt2: Design) -> Iterator[Difference]:
 
 
 def _in_norms(unit: Unit, gpt2: Design) -> Iterator[Difference]:
-    norm = unit.network.norms[0]
+    norm = twin_of(unit).network.norms[0]
     rows: list[tuple[bool, str, str, dict[str, Any]]] = [
         (not norm.centred, "RMSNorm", "LayerNorm", {"centred": False}),
         (norm.unbiased, "variance over n - 1", "over n", {"unbiased": True}),
@@ -105,19 +112,19 @@ def _in_norms(unit: Unit, gpt2: Design) -> Iterator[Difference]:
         ),
         (norm.gain is None, "no gain in the norms", "a gain", {"norm_gain": False}),
         (norm.bias is None, "no bias in the norms", "a bias", {"norm_bias": False}),
-        (unit.network.main.final is None, "no final norm", "one before the head", {"final_norm": False}),
+        (twin_of(unit).network.main.final is None, "no final norm", "one before the head", {"final_norm": False}),
     ]
     return (Difference(*difference) for differs, *difference in rows if differs)  # type: ignore[arg-type]
 
 
 def _at_the_ends(unit: Unit, config: Any) -> Iterator[Difference]:
     """A valid scale is the root of the width, or its inverse, so the small build's tells the full one's."""
-    embedding = unit.network.main.embedding
+    embedding = twin_of(unit).network.main.embedding
     assert embedding is not None
     for what, field, scale in (
         ("embeddings", "token_scale", embedding.scale),
         ("positions", "position_scale", embedding.position_scale),
-        ("logits", "head_scale", unit.network.head_scale),
+        ("logits", "head_scale", twin_of(unit).network.head_scale),
     ):
         if scale != 1:
             yours = f"{what} {'times' if scale > 1 else 'over'} the root of the width"

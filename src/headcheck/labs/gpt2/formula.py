@@ -10,7 +10,8 @@ from dataclasses import dataclass
 import torch.nn.functional as F
 from torch import Tensor
 
-from ...oracle import ACTIVATIONS, NormLayer, Sight, merge_heads, split_heads
+from ...forms import ACTIVATIONS, Sight, merge_heads, split_heads
+from ...oracle import NormLayer
 from .checkpoint import Checkpoint, Pair
 
 

@@ -7,23 +7,23 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from ...anatomy import Attention, FeedForward, Norm, Projection, Wiring, wire
-from ...binding import Unit
-from ...binding.calling import to_ours
-from ...binding.reading import read_attention, read_feed_forward, read_network, read_norm
-from ...binding.weights import as_tensor
-from ...oracle import LearnedPositions
-from ..building import Lacks, given, output_for
+from ...harness import Unit
+from ...harness.calling.arguments import to_ours
+from ...harness.weights import as_tensor
+from ...oracle import LearnedPositions, twin_of
+from ...oracle.reading import read_attention, read_feed_forward, read_network, read_norm
+from ...stages import Attention, FeedForward, Norm, Projection, Wiring, wire
+from ...suite.sized import Lacks, given, output_for
 from ..steering import overwrite, query_and_key
 from .checkpoint import Checkpoint, Pair, stage_names
 
 
 @torch.no_grad()
 def transplant(checkpoint: Checkpoint, unit: Unit, first_position: int) -> None:
-    """One layer at a time: `unit.network` would hold a table of positions as large as the whole model."""
-    chain, choices = unit.wiring.main, unit.subject.choices
+    """One layer at a time: `twin_of(unit).network` would hold a table of positions as large as the whole model."""
+    chain, choices = twin_of(unit).wiring.main, twin_of(unit).choices
     _write_embeddings(checkpoint, unit, first_position)
-    for (first, second), weights in zip(unit.wiring.blocks, checkpoint.blocks(), strict=True):
+    for (first, second), weights in zip(twin_of(unit).wiring.blocks, checkpoint.blocks(), strict=True):
         assert isinstance(first.part, Attention) and isinstance(second.part, FeedForward)
         attention = replace(read_attention(first.part), style=choices.styles["self"])
         feed_forward = read_feed_forward(second.part, choices)
@@ -37,13 +37,16 @@ def transplant(checkpoint: Checkpoint, unit: Unit, first_position: int) -> None:
         for step, pair in zip((first, second), weights.norms, strict=True):
             _write_norm(step.pre, pair)
     _write_norm(chain.final, checkpoint.final_norm)
-    assert unit.wiring.head is not None
-    _write_head(unit.wiring.head, checkpoint.head)
+    head = twin_of(unit).wiring.head
+    assert head is not None
+    _write_head(head, checkpoint.head)
 
 
 def _write_embeddings(checkpoint: Checkpoint, unit: Unit, first_position: int) -> None:
-    no_blocks = Wiring(replace(unit.wiring.main, steps=[]))
-    embedding = read_network(replace(unit.anatomy, attentions=[]), no_blocks, [], unit.choices).main.embedding
+    no_blocks = Wiring(replace(twin_of(unit).wiring.main, steps=[]))
+    embedding = read_network(
+        replace(twin_of(unit).anatomy, attentions=[]), no_blocks, [], twin_of(unit).choices
+    ).main.embedding
     assert embedding is not None and isinstance(embedding.positions, LearnedPositions)
     if embedding.table.shape != checkpoint.tokens.shape:
         raise Lacks(f"has a vocabulary of {len(embedding.table):,}, and cannot be given {len(checkpoint.tokens):,}")
@@ -80,7 +83,7 @@ def _write_head(head: Projection, matrix: Tensor) -> None:
 def logits(unit: Unit, tokens: Tensor) -> Tensor:
     """Probabilities come back as their logarithms."""
     output = output_for(unit, tokens)
-    return output.log() if unit.wiring.squashed == "softmax" else output
+    return output.log() if twin_of(unit).wiring.squashed == "softmax" else output
 
 
 def stages(unit: Unit, tokens: Tensor) -> dict[str, Tensor]:

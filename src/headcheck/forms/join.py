@@ -1,0 +1,39 @@
+"""Join: each sublayer reads the stream, and is added back to it, with any norms and any positive constants."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from ..stages import Anatomy, Attention, Step, Wiring
+from .verdict import Verdict, broken, lawful, slip
+
+SLIPS = {"none": "residual-missing", "normed": "residual-from-normed", "stale": "residual-stale-input"}
+
+
+def judge(anatomy: Anatomy, wiring: Wiring, is_block: bool) -> Iterator[Verdict]:
+    """A lone attention or feed-forward needs no shortcut and no norm."""
+    breaks = [found for chain in wiring.chains for found in chain.breaks]
+    if new := [found.op for found in breaks if found.new]:
+        yield lawful("join", "It has a further step between its attention, norms and feed-forward", new)
+    for found in [found for found in breaks if not found.new][:1]:
+        yield broken("join", "Up to here the parts are joined in a valid way; this step fits none.", found.op)
+    for step in wiring.steps if is_block else []:
+        for verdict in _slips(anatomy, step, bool(breaks)):
+            verdict.part = step.part
+            yield verdict
+
+
+def _slips(anatomy: Anatomy, step: Step, unsure: bool) -> Iterator[Verdict]:
+    name = "attention" if isinstance(step.part, Attention) else "feed-forward"
+    if step.wrong_source:
+        evidence = "Cross-attention must take queries from the target, and keys and values from the source."
+        yield slip("join", "cross-attn-wrong-source", evidence)
+    if step.shortcut in SLIPS:
+        joined = (step.branch or step.part).output
+        adding = next((op for op in anatomy.ops if op.name == "add" and joined in op.inputs), None)
+        evidence = f"The shortcut round the {name} does not carry that sublayer's input."
+        yield slip("join", SLIPS[step.shortcut], evidence, None if step.shortcut == "none" else adding)
+    elif step.placement == "none" and step.gained:
+        yield lawful("join", "A branch has a learned gain in place of a norm", step.part.ops[-1:])
+    elif step.placement == "none" and not unsure:
+        yield broken("join", f"This {name} has no norm, neither before it nor after its shortcut.", None)

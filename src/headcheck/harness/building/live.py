@@ -1,0 +1,73 @@
+"""A live model is built by copying it, hooks and wrappers included. The original is never run or changed."""
+
+from __future__ import annotations
+
+import copy
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ..case import Size
+from ..errors import Unbound
+from ..weights import walk
+from .recipe import Build, Recipe
+from .sizing import LIGHT, MOST_NUMBERS
+from .supply import Supplier
+
+
+@dataclass(eq=False)
+class LiveRecipe(Recipe):
+    """A small model gets two copies, with random weights and with its own. A heavy one gets only the second."""
+
+    model: nn.Module = field(default_factory=nn.Module)
+    copies: dict[torch.dtype | str, Build] = field(default_factory=dict)  # shared by every variant of the recipe
+
+    @property
+    def is_live(self) -> bool:
+        return True
+
+    @property
+    def is_given(self) -> bool:
+        return True
+
+    @property
+    def heavy(self) -> bool:
+        return sum(parameter.numel() for parameter in self.model.parameters()) > LIGHT
+
+    def make(self, size: Size, values: dict[str, Any] | None = None, most: int = MOST_NUMBERS) -> Build:
+        own = self.heavy or size.flavour == "fresh"
+        key = "own" if own else self.dtype
+        self.supplier = Supplier(self.outline, self.definition, size, {}, self.device)
+        if key not in self.copies:
+            dtype, empty = torch.float32 if own else self.dtype, self.outline.program.instantiate(self.supplier.choose)
+            self.copies[key] = self.described(
+                size, _copied(self.model, dtype, self.device), empty, self.supplier, dtype, {}
+            )
+            if own:
+                self.copies[key].drawn = {id(weight.array): weight.array for weight in self.copies[key].weights}
+        return self.copies[key]
+
+    def _alike(self, size: Size) -> Build | None:
+        return None
+
+
+def _copied(model: nn.Module, dtype: torch.dtype, device: str) -> nn.Module:
+    """Each tensor is copied straight to its new type and place, so a model on a GPU takes no more room there."""
+    made: dict[int, Any] = {}
+    for _, held, _ in walk(model):
+        if isinstance(held, Tensor) and not nn.parameter.is_lazy(held):
+            if held.is_meta:
+                raise Unbound("Its weights are on the meta device, and so hold no numbers. Load them first.")
+            data = held.detach().to(device, dtype if held.is_floating_point() else held.dtype, copy=True)
+            made[id(held)] = nn.Parameter(data, held.requires_grad) if type(held) is nn.Parameter else data
+    try:
+        twin = copy.deepcopy(model, made)
+    except (TypeError, RuntimeError, RecursionError) as error:
+        raise Unbound(f"It cannot be copied ({error}), and headcheck never runs the original.") from error
+    for module in twin.modules():
+        vars(module).pop("_compiled_call_impl", None)
+        for name, child in module._modules.items():
+            module._modules[name] = getattr(child, "_orig_mod", child)  # what torch.compile wrapped
+    return twin

@@ -1,0 +1,1 @@
+"""How to call: which argument is what, in which layout, and with which masks."""

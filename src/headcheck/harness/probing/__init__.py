@@ -1,0 +1,1 @@
+"""Tries the likely ways to build and call a definition, until one works."""

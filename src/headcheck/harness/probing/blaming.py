@@ -1,0 +1,57 @@
+"""Decides whether a call that failed is the learner's fault, or may be our own."""
+
+from __future__ import annotations
+
+import re
+
+from ..building.supply import NOTHING
+from ..case import PROBE
+from ..errors import Blocked, Crash, Hollow, Unbound
+from ..harness import Harness
+from ..text import names
+from ..text.syntax import words
+
+Failure = Crash | Hollow | Unbound | Blocked
+
+
+def blamed(subject: Harness, failure: Failure) -> Failure:
+    """A crash is the learner's only if nothing that we passed was a guess."""
+    if isinstance(failure, Hollow) and subject.kind == "additive" and "depend" not in str(failure):
+        return Unbound("It is additive attention in a form that headcheck does not know.")
+    if not isinstance(failure, Crash):
+        return failure
+    if lacking := _lacking(subject, failure.error):
+        return Unbound(lacking)
+    error = failure.error
+    certain = failure.stub or isinstance(error, (NameError, SystemExit)) or "__init__() call" in str(error)
+    if not failure.spots or (not certain and _may_be_a_guess(subject, failure)):
+        return Unbound(f"headcheck found no way to call it. Its best guess ended in {failure}.")
+    return failure
+
+
+def _lacking(subject: Harness, error: BaseException) -> str:
+    """What the code would have had, when run as its author runs it."""
+    namespace, name = getattr(subject.recipe.supplier, "namespace", None), getattr(error, "name", None)
+    if isinstance(error, NameError) and name in getattr(namespace, "unknown", ()):
+        return f"It reads the global `{name}`, which only running the script would set."
+    if isinstance(error, AttributeError) and subject.recipe.outline.is_set_later(name or ""):
+        return f"It reads `{name}`, which only another of its methods sets. Set it in `__init__` too."
+    is_decoder = names.matches("(?!.*encoder).*decoder", subject.definition.name)
+    if is_decoder and subject.signature.having("memory") and subject.signature.tokens:
+        return "It is the decoder's half of a model. Add the class that joins it to its encoder."
+    return ""
+
+
+def _may_be_a_guess(subject: Harness, crash: Crash) -> bool:
+    recipe, said = subject.recipe, str(crash.error)
+    signs = [
+        subject.signature.guessed,
+        subject.kind == "additive",
+        "kwargs" in words(subject.definition.node),
+        recipe.supplier and any(own is NOTHING for own in recipe.supplier.strange.values()),
+        PROBE.width in recipe.hints.values(),  # a size with no role
+        recipe.hints and crash.refusal,
+        re.search(r"'(?:int|float|bool)' object|of type '(?:int|float)'", said),  # a number of ours
+        "'NoneType' object" in said and subject.signature.left_out,
+    ]
+    return any(signs)

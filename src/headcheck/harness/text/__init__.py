@@ -1,0 +1,1 @@
+"""What the learner's text tells without being run. Comments are never read."""

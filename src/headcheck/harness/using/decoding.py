@@ -1,0 +1,152 @@
+"""Calls a language model's own loss and its own `generate`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+from ...tracing import Trace, arrays_in, record, tensor
+from ..building.supply import NOTHING, parameters
+from ..calling.arguments import arguments, to_theirs
+from ..calling.inputs import Inputs
+from ..calling.signature import LAYOUTS
+from ..errors import Crash, NotApplicable
+from ..text import names
+from ..text.syntax import methods, words
+from ..unit import Unit
+
+STEPS = "(max|n|num)?(new|gen|generated)(tokens?|len|length)|(n|num|max)?steps|n|(n|num)tokens(togenerate)?|count"
+TOTAL_LENGTH = "(max|total)?(len|length|tokens)"
+# What makes sampling the plain kind. Any other argument keeps its default, which must not change the choice.
+PLAIN_SAMPLING = {"temperature|temp": 1.0, "topk": None, ".*penalty": 1.0}
+
+
+class _Greedy(TorchFunctionMode):
+    """Every draw gives the likeliest token, so that sampling can be compared as well."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if getattr(func, "__name__", "") == "multinomial":
+            return (args[0] if args else kwargs["input"]).argmax(-1, keepdim=True)
+        return func(*args, **(kwargs or {}))
+
+
+def _method(unit: Unit, pattern: str) -> Callable[..., Any] | None:
+    owner = unit.instance.owner
+    found = (name for name in dir(type(owner)) if names.matches(pattern, name) and callable(getattr(type(owner), name)))
+    return getattr(owner, next(found, "-"), None)
+
+
+def _loss_call(unit: Unit, inputs: Inputs, targets: Tensor) -> Callable[[], Any]:
+    signature = unit.subject.signature
+    if signature.having("targets"):
+        given, _ = arguments(unit, inputs.with_options(targets=targets))
+        return lambda: (unit.instance.function(**given), getattr(unit.instance.owner, "last_loss", None))
+    method = _method(unit, "(get|compute|calc)?loss")
+    wanted = [name for name, p in parameters(method).items() if p.default is NOTHING] if method else []
+    if method is None or len(wanted) != 2 or names.matches(".*(logit|pred|hat|out|score).*", wanted[0]):
+        raise NotApplicable("it computes no loss of its own")
+    pair = [to_theirs(unit, LAYOUTS[signature.layout][0](stream, 1)) for stream in (inputs.x, targets)]
+    return lambda: method(*pair)
+
+
+def own_loss(unit: Unit, inputs: Inputs, targets: Tensor) -> Tensor:
+    call = _loss_call(unit, inputs, targets)
+    with unit.running():
+        result = call()
+    numbers = [result] if isinstance(result, (int, float)) else []
+    losses = [*(array for array in arrays_in(result) if array.ndim == 0), *numbers]
+    if not losses:
+        raise NotApplicable("it returns no loss")
+    return tensor(losses[0]).double()
+
+
+def trace_loss(unit: Unit, inputs: Inputs, targets: Tensor) -> Trace:
+    call = _loss_call(unit, inputs, targets)
+    with unit.running():
+        return record(call, {}, [], unit.subject.recipe.outline.program.owns)
+
+
+def generator_of(unit: Unit) -> Callable[..., Any] | None:
+    return None if unit.subject.signature.numpy else _method(unit, "generate|sample")
+
+
+def generated(unit: Unit, prompt: Tensor, steps: int) -> Tensor:
+    """The tokens that the model's own `generate` adds, if every draw gives the likeliest."""
+    method = generator_of(unit)
+    wanted = parameters(method) if method else {}
+    first = next(iter(wanted), "")
+    takes_text = any(names.matches(".*(tokenizer|text|string|str|stoi|encoder?)", name) for name in wanted)
+    if (
+        method is None
+        or not first
+        or takes_text
+        or wanted[first].annotation in (str, "str")
+        or names.matches(STEPS, first)
+    ):
+        raise NotApplicable("it has no `generate` that takes tokens")
+    lay_out, back = LAYOUTS[unit.subject.signature.layout]
+    given = {first: to_theirs(unit, lay_out(prompt, 1))} | _generation_options(unit, wanted, prompt.shape[1], steps)
+    with unit.running(), _Greedy():
+        results = [array for array in arrays_in(method(**given)) if "int" in str(array.dtype)]
+    if not results or results[0].ndim != given[first].ndim:
+        raise NotApplicable("its `generate` does not return a tensor of tokens")
+    tokens = back(tensor(results[0]), 1)
+    keeps_prompt = tokens.shape[1] >= prompt.shape[1] and torch.equal(tokens[:, : prompt.shape[1]], prompt)
+    return tokens[:, prompt.shape[1] :][:, :steps] if keeps_prompt else tokens[:, -steps:]
+
+
+def _generation_options(unit: Unit, wanted: dict[str, Any], length: int, steps: int) -> dict[str, Any]:
+    given: dict[str, Any] = {}
+    only, *more = [*list(wanted)[1:], ""]
+    is_unknown = not names.matches(f"{TOTAL_LENGTH}|.*(len|size|temp|top).*", only) and not names.setting_role(only)
+    if len(more) == 1 and is_unknown and wanted[only].default is NOTHING:
+        return {only: steps}  # whatever it is called, it can be nothing else
+    for name, parameter in list(wanted.items())[1:]:
+        plain = [value for pattern, value in PLAIN_SAMPLING.items() if names.matches(pattern, name)]
+        if names.matches(STEPS, name):
+            given[name] = steps
+        elif names.matches(TOTAL_LENGTH, name):
+            given[name] = length + steps
+        elif plain and (plain[0] is not None or parameter.default is not None):
+            given[name] = 1 if plain[0] is None else plain[0]
+        elif parameter.default is NOTHING:
+            given[name] = unit.instance.build.supplier.value(name)
+    if NOTHING in given.values() or not any(names.matches(f"{STEPS}|{TOTAL_LENGTH}", name) for name in given):
+        raise NotApplicable("its `generate` needs more than a prompt and a length")
+    return given
+
+
+def prompt_for(unit: Unit) -> Tensor:
+    """One sample only, for a `generate` that reads single numbers out of its tensors."""
+    return unit.input().x[: 1 if _generate_words(unit) & {"item", "tolist", "int"} or may_stop_early(unit) else None]
+
+
+def may_stop_early(unit: Unit) -> bool:
+    return any(names.matches(".*(eos|eot|stop|end).*", name) and name != "append" for name in _generate_words(unit))
+
+
+def generates_from_cache(unit: Unit) -> bool:
+    return any(names.role_in(names.ARGUMENTS, name) == "cache" for name in _generate_words(unit))
+
+
+def _generate_words(unit: Unit) -> frozenset[str]:
+    found = methods(unit.subject.definition.node)
+    return words(found.get("generate") or found.get("sample") or unit.subject.definition.node)
+
+
+def logits_of(unit: Unit, tokens: Tensor) -> Tensor:
+    return unit(unit.masked(unit.input().but(x=tokens), []))
+
+
+def is_full_at(unit: Unit, context: int) -> bool:
+    """Whether the model really takes no more tokens than this."""
+    longer = unit.at(length=context + 1)
+    try:
+        longer(longer.input())
+    except Crash:
+        return True
+    return False
