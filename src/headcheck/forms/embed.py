@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from ..stages import Anatomy, Chain, Embedding, Projection
-from ..stages.ops import factor, flowing_into
+from ..stages.ops import LAYOUT, factor, flowing_into
 from ..stages.owners import readings
 from ..stages.parts import weights_in
 from ..stages.sums import Sums
@@ -60,9 +60,18 @@ def tables_in(chain: Chain) -> list[Value]:
     found = []
     for term in (term for term in chain.entry if not term.live and term.data.ndim):
         roots = weights_in([term.op]) if term.op else [term] * term.learned
+        if _is_one_vector(term):
+            continue
         if not roots or any(root.size >= FEWEST_POSITIONS * term.data.shape[-1] for root in roots):
             found.append(term)
     return found
+
+
+def _is_one_vector(term: Value) -> bool:
+    """A stored vector that every token gets, such as a first state. It never was a table."""
+    steps = ancestors([term])
+    stored = [value for op in steps for value in op.inputs if value.op is None and not value.live]
+    return bool(stored) and all(op.name in LAYOUT for op in steps) and all(v.data.ndim == 1 for v in stored)
 
 
 def _positions(anatomy: Anatomy, chain: Chain, frame: Frame) -> Iterator[Verdict]:

@@ -286,7 +286,8 @@ class _Reader:
             return
         since = self.chain.steps[-1].part.ops[0].index if self.chain.steps else 0
         weighed = any(since < op.index <= _age(value) and op.name != "neg" for op in self.sums.weighing)
-        extra = plus(terms, self.stream, last=-1.0)
+        normed = next(({n.output: 1.0} for n, read in self.norms if read == self.stream and n.output in terms), None)
+        extra = plus(terms, normed or self.stream, last=-1.0)
         skips = bool(extra) and min(extra.values()) > 0 and self._is_long_skip(extra)
         op = value.op
         while op is not None and op.name in LAYOUT and reads_of(op):

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from ..binding import names
+from ..harness.text import names
 from .chain import is_floats
 
 _GRADIENT = r"(?:d_?|grad_?|g_?)(.+)|(.+?)_?grad"

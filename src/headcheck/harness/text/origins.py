@@ -70,7 +70,7 @@ class Origins:
             for inner in _named(value):
                 yield from self._behind(inner, call, seen)
         literals = [(place, _literal(value)) for place, value in places if _literal(value) is not NOWHERE]
-        held = _held(name, call.owner) if isinstance(node, ast.Attribute | ast.Subscript) else NOWHERE
+        held = _held(name, call) if isinstance(node, ast.Attribute | ast.Subscript) else NOWHERE
         if not places and (_is_number(held) or (held is NOWHERE and not isinstance(node, ast.Name))):
             yield Setting(name, float(held) if _is_number(held) else None)
         for place, value in literals:
@@ -172,13 +172,15 @@ def _evaluated(node: ast.AST, call: Call) -> Any:
     return getattr(holder, word(node), NOWHERE) if holder is not NOWHERE and word(node) else NOWHERE
 
 
-def _held(name: str, owner: Any) -> Any:
-    """A config's field, as the running object holds it."""
-    for holder in getattr(owner, "__dict__", {}).values():
-        fields = holder if isinstance(holder, Mapping) else getattr(holder, "__dict__", {})
-        if name in fields and not hasattr(holder, "forward"):
-            return fields[name]
-    return getattr(owner, "__dict__", {}).get(name, NOWHERE)
+def _held(name: str, call: Call) -> Any:
+    """A config's field, as the nearest running object holds it."""
+    for owner in (outer.owner for outer in call.outwards()):
+        own = getattr(owner, "__dict__", {})
+        configs = [holder for holder in own.values() if not hasattr(holder, "forward")]
+        for fields in (*(c if isinstance(c, Mapping) else getattr(c, "__dict__", {}) for c in configs), own):
+            if name in fields:
+                return fields[name]
+    return NOWHERE
 
 
 def _bindings(node: ast.AST, makers: Mapping[str, Function]) -> Iterator[tuple[str, ast.expr]]:
