@@ -127,17 +127,24 @@ with mlflow.start_run(), SummaryWriter(f"runs/{run.name}") as writer:
 
 
 def test_a_notebook_runs_where_it_is_and_is_placed_by_cell(script, watch):
-    text = Path(script(("    optimizer.zero_grad()\n", ""))).read_text()
+    text = Path(script(("    optimizer.zero_grad()\n", ""), (" / k.shape[-1] ** 0.5", ""))).read_text()
     start, _, loop = text.partition(BEFORE_LOOP)
-    cells = ["%matplotlib inline\n!rm data.txt\ndisplay(open('data.txt').read())", start, BEFORE_LOOP + loop]
+    cells = [
+        "%matplotlib inline\nif True:\n    !rm data.txt\ndisplay(open('data.txt').read())",
+        start,
+        BEFORE_LOOP + loop,
+    ]
     Path("my work").mkdir()
     Path("my work/data.txt").write_text("x")
     notebook = [{"cell_type": "code", "source": cell, "metadata": {}, "outputs": []} for cell in cells]
     Path("my work/n.ipynb").write_text(
         json.dumps({"nbformat": 4, "nbformat_minor": 4, "metadata": {}, "cells": notebook})
     )
-    [finding] = watch("my work/n.ipynb", steps=3).findings
-    assert (finding.fault, str(finding.place)) == ("gradients-not-zeroed", "n.ipynb, cell 3, line 9")
+    findings = watch("my work/n.ipynb", steps=3, checks_model=True).findings
+    assert [(finding.fault, str(finding.place)) for finding in findings] == [
+        ("gradients-not-zeroed", "n.ipynb, cell 3, line 9"),
+        ("scale-missing", "n.ipynb, cell 2, line 28"),
+    ]
 
 
 def test_a_file_as_windows_saves_it(script, watch):

@@ -1,19 +1,24 @@
-"""Gives the model that the script built the whole of `check`."""
+"""Gives the model that the script built the whole of `check`, and places what is found as the loop's findings are."""
 
 from __future__ import annotations
 
-import inspect
+import os
+from dataclasses import replace
 
 from torch import nn
 
-from headcheck.checking import Examination, Options
-from headcheck.loop.code import Code, is_theirs
-from headcheck.results import Report
+from headcheck.checking import Options, examine_live
+from headcheck.loop.code import Code, Spot, is_theirs
+from headcheck.results import Place, Report
 
 
 def check_model(model: nn.Module, code: Code, options: Options) -> Report:
-    file = inspect.getsourcefile(type(model)) or ""
-    examination = Examination(file if is_theirs(file) else code.script, options, only=[type(model).__name__])
-    for check in examination.checks:
-        examination.run(check)
-    return examination.report()
+    def placed(place: Place) -> Place:
+        file = os.path.abspath(place.file)
+        return code.place(Spot(file, place.line, 0)) if is_theirs(file) else place
+
+    report = examine_live(model, options)
+    report.components = [replace(each, place=placed(each.place)) for each in report.components]
+    report.findings = [replace(each, place=each.place and placed(each.place)) for each in report.findings]
+    report.sources |= code.texts()
+    return report

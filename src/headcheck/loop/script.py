@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import linecache
 import os
+import re
 import sys
 import textwrap
 import traceback
@@ -14,10 +15,12 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from headcheck.guard import current_diversion
+from headcheck.loading.sources import Source
 from headcheck.loop.code import Code, Stack, is_theirs, spot_of
 from headcheck.loop.record import Ending
 from headcheck.running.mishaps import describe
 
+_MAGIC = re.compile(r"^(\s*)(?:(?:\w+ *= *)?[!%][\w%.]|(?:pip|conda|cd|ls) +[a-z]).*")
 _NO_KEYBOARD = (
     "The script waits here for the keyboard, and nobody is there. Take the answer from an argument, or ask only "
     "after training."
@@ -50,7 +53,7 @@ class Script:
         if code.main.cells:
             os.chdir(code.script.parent)
             vars(self._module).update(display=print, __unknown__=lambda: None)
-            linecache.cache[self._file] = (len(code.main.text), None, code.main.text.splitlines(True), self._file)
+            linecache.cache[self._file] = (0, None, _python_lines(code.main), self._file)
         elif code.script.is_relative_to(Path.cwd()):  # so that one written for `python -m package.train` runs too
             sys.path.append(os.getcwd())
             self._module.__package__ = ".".join(code.script.parent.relative_to(Path.cwd()).parts)
@@ -91,6 +94,17 @@ def insist(stop: Stop, frames: list[types.FrameType]) -> None:
     sys.settrace(lambda *_: None)
     for frame in frames:
         frame.f_trace = trace
+
+
+def _python_lines(notebook: Source) -> list[str]:
+    """Its text without what is no Python, and with every line where it was, for whatever asks for a class's source."""
+    lines = notebook.text.split("\n")
+    kept = ["\n"] * len(lines)
+    for node in notebook.tree.body:
+        first = min(part.lineno for part in (node, *getattr(node, "decorator_list", ())))
+        for at in range(first - 1, node.end_lineno or first):
+            kept[at] = _MAGIC.sub(r"\1pass", lines[at]) + "\n"
+    return kept
 
 
 def _stack(error: BaseException) -> Stack:
