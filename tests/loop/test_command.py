@@ -25,8 +25,11 @@ def test_the_loop_and_the_model_are_reported_together(script, capsys):
 
 
 def test_a_sound_script_passes_in_a_new_interpreter(script, monkeypatch):
+    """One of its layers is reached through a closure, which a plain copy of the model would not follow."""
     monkeypatch.setenv("HEADCHECK_START", "spawn")
-    assert cli.main(["run", script(), "--steps", "2"]) == 0
+    closure = "        mlp = self.mlp\n        self.feed = lambda x: mlp(x)\n        self.dropout, self.norm,"
+    name = script(("        self.dropout, self.norm,", closure), ("self.mlp(self.norm2", "self.feed(self.norm2"))
+    assert cli.main(["run", name, "--steps", "2"]) == 0
 
 
 def test_the_figures_are_those_that_the_script_could_work_out_itself(script):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 from dataclasses import dataclass, field
+from types import CellType, FunctionType
 from typing import Any
 
 import torch
@@ -68,6 +69,26 @@ def _copied(model: nn.Module, dtype: torch.dtype, device: str) -> nn.Module:
         raise Unbound(f"It cannot be copied ({error}), and headcheck never runs the original.") from error
     for module in twin.modules():
         vars(module).pop("_compiled_call_impl", None)
+        holders: list[dict[Any, Any]] = [vars(module), module._forward_hooks, module._forward_pre_hooks]
+        for holder in holders:
+            holder.update({key: _rebound(each, made) for key, each in holder.items() if isinstance(each, FunctionType)})
         for name, child in module._modules.items():
             module._modules[name] = getattr(child, "_orig_mod", child)  # what torch.compile wrapped
+    return twin
+
+
+def _rebound(function: FunctionType, copies: dict[int, Any]) -> FunctionType:
+    """`deepcopy` leaves functions as they are, so `self.mlp = lambda x: layers(x)` would run the original's layers."""
+
+    def cell_for(cell: CellType) -> CellType:
+        try:
+            return CellType(copies[id(cell.cell_contents)])
+        except (KeyError, ValueError):  # it holds no part of the model, or nothing yet
+            return cell
+
+    defaults = tuple(copies.get(id(value), value) for value in function.__defaults__ or ())
+    cells = tuple(map(cell_for, function.__closure__ or ()))
+    twin = FunctionType(function.__code__, function.__globals__, function.__name__, defaults, cells)
+    twin.__kwdefaults__ = function.__kwdefaults__
+    vars(twin).update(vars(function))
     return twin
