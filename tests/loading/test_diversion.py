@@ -22,6 +22,18 @@ def fails(work):
     except OSError as error: return type(error)
 """
 SCRIPTS = {
+    "tokenizers": "import tokenizers as t; Path('new.txt').write_text('to be or not to be'); os.mkdir('out')\n"
+    "k = t.ByteLevelBPETokenizer(); k.train(['new.txt'], show_progress=False); k.save('vocab.txt'); k.save_model('.')\n"
+    "seen = t.Tokenizer.from_file('vocab.txt').to_str(), t.ByteLevelBPETokenizer(*k.save_model('out')).to_str()",
+    "sentencepiece": "import sentencepiece as s; Path('new.txt').write_text('to be or not to be')\n"
+    "s.SentencePieceTrainer.train('--input=new.txt --model_prefix=runs/a --minloglevel=2 --vocab_size=10')\n"
+    "seen = s.SentencePieceProcessor('runs/a.model').encode('be'); os.remove('runs/a.model')",
+    "pandas": "import pandas as p; p.DataFrame({'x': [3]}).to_parquet('best.pt', engine='pyarrow')\n"
+    "seen = p.read_parquet('best.pt').to_dict()",
+    "h5py": "import h5py\nwith h5py.File('best.pt', 'w') as f: f['x'] = 3\n"
+    "with h5py.File('best.pt') as f: seen = f['x'][()]\nos.remove('best.pt')",
+    "pyarrow": "import pyarrow as a, pyarrow.parquet as p; p.write_table(a.table({'x': [3]}), 'best.pt')\n"
+    "seen = p.read_table('best.pt').to_pydict()",
     "replace": "with open('vocab.txt', 'w') as f: f.write('new')",
     "append": "with open(os.path.abspath('vocab.txt'), 'a') as f: f.write('+')",
     "update": "with open('runs/../vocab.txt', 'r+') as f: f.write('X')",
@@ -77,8 +89,9 @@ def test_a_script_sees_its_changes_and_nobody_else_does(name, folder, monkeypatc
         exec(START + SCRIPTS[name], names := {})
         return names.get("seen"), contents(), sorted(os.listdir()), sorted(path for path, _, _ in os.walk("."))
 
-    if name == "safetensors":
-        pytest.importorskip("safetensors")
+    for package in ("safetensors", "tokenizers", "sentencepiece", "h5py", "pyarrow", "pandas"):
+        if package in SCRIPTS[name]:
+            pytest.importorskip(package)
     before = contents()
     with diverted() as diversion:
         inside, scratch = outcome(), diversion.overlay.root

@@ -34,6 +34,7 @@ def shown(report):
             "required: n",
         ),
         ("evaluate(); raise SystemExit", "unchecked", "ended without taking a step"),
+        ("torch.multiprocessing.spawn(print)", "unchecked", "Call the function that trains directly"),
         ("while True: pass", "unchecked", "2 seconds without a step"),
         ("import time; time.sleep(999)", "unchecked", "It had reached train.py:68"),
     ],
@@ -109,6 +110,19 @@ def test_files_are_read_and_never_changed(script, watch, tmp_path):
     assert report.status == "passed" and report.training.classes == 12
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
     assert "write best.pt" in shown(report)
+
+
+def test_the_work_of_a_pool_is_diverted_too(script, watch):
+    pools = """
+import concurrent.futures, multiprocessing
+def save(name): return open(name, "w").write("x")
+with multiprocessing.Pool(2) as one, multiprocessing.get_context("spawn").Pool(processes=1) as other:
+    assert one.map(save, "ab") + other.map(save, "c") == [1, 1, 1]
+with concurrent.futures.ProcessPoolExecutor(2) as third:
+    assert third.submit(save, "d").result() == 1
+"""
+    assert watch(script(before_the_loop(pools)), steps=2).status == "passed"
+    assert [path.name for path in Path().iterdir()] == ["train.py"]
 
 
 def test_trackers_are_off_whether_installed_or_not(script, watch):

@@ -3,6 +3,7 @@
 settings, quiet, watchdog   the seeds and settings, the terminal, and the time limit
 overlay                     the files as the code sees them: the real ones, under its own changes
 detours, diversion          send the code's file operations there, and keep the list of them
+libraries                   more detours, for tokenisers and data files
 """
 
 from __future__ import annotations

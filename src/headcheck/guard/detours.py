@@ -18,12 +18,12 @@ if TYPE_CHECKING:
 
 Real = Callable[..., Any]
 WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC | os.O_APPEND
-_REPLACE, _ADD = os.O_CREAT | os.O_TRUNC, os.O_CREAT | os.O_APPEND
-_MODES = {"w": _REPLACE, "a": _ADD, "x": os.O_CREAT | os.O_EXCL, "+": os.O_RDWR}
+REPLACE, ADD = os.O_CREAT | os.O_TRUNC, os.O_CREAT | os.O_APPEND
+_MODES = {"w": REPLACE, "a": ADD, "x": os.O_CREAT | os.O_EXCL, "+": os.O_RDWR}
 _PATHS = ("path", "file", "filename", "f", "database")  # what functions call their argument
 
 
-def _opening(flags: int = 0, at: int = 0) -> Real:
+def opening(flags: int = 0, at: int = 0) -> Real:
     """For a function that opens the file which is its argument number `at`."""
 
     def detour(diversion: Diversion, real: Real, /, *args: Any, **kwargs: Any) -> Any:
@@ -176,14 +176,14 @@ def _connect(diversion: Diversion, real: Real, /, database: Any, *args: Any, **k
 
         name = url2pathname(name.removeprefix("file:").partition("?")[0])
     is_file = name not in ("", ":memory:") and not name.startswith("file:")
-    return real(diversion.place(name, _ADD) if is_file else name, *args, **kwargs)
+    return real(diversion.place(name, ADD) if is_file else name, *args, **kwargs)
 
 
 def _copy_file(diversion: Diversion, real: Real, /, src: Any, dst: Any, *_: Any) -> None:
-    shutil.copyfile(diversion.place(src), diversion.place(dst, _REPLACE))
+    shutil.copyfile(diversion.place(src), diversion.place(dst, REPLACE))
 
 
-_read = _opening()
+_read = opening()
 _OS: dict[str, Real] = {
     "open": _os_open,
     "mkdir": _changing("make", "make_folder"),
@@ -194,13 +194,13 @@ _OS: dict[str, Real] = {
     **dict.fromkeys(("chmod", "lchmod", "chown", "lchown", "chflags", "utime", "setxattr", "removexattr"), _ignore),
     **dict.fromkeys(("stat", "access", "chdir", "statvfs", "listxattr", "getxattr"), _read),
     **dict.fromkeys(("lstat", "readlink"), _lstat),
-    "truncate": _opening(os.O_RDWR),
+    "truncate": opening(os.O_RDWR),
     "listdir": _listdir,
     "scandir": _scandir,
     "getcwd": _current_folder,
     "system": _system,
 }
-_SAFETENSORS = {"serialize_file": _opening(_REPLACE, at=1), "safe_open": _read}
+_SAFETENSORS = {"serialize_file": opening(REPLACE, at=1), "safe_open": _read}
 
 # By module, and by the dotted name of the function inside it. One that this Python does not have is passed over.
 DETOURS: dict[str, dict[str, Real]] = {
@@ -219,11 +219,11 @@ DETOURS: dict[str, dict[str, Real]] = {
     "tarfile": {"bltn_open": _open},
     # These open files in compiled code, where Python's audit hook does not see it.
     "torch": {
-        "_C.PyTorchFileWriter.__init__": _opening(_REPLACE, at=1),
-        "_C.PyTorchFileReader.__init__": _opening(at=1),
-        "_C.ScriptModule.save": _opening(_REPLACE, at=1),
-        "_C.ScriptFunction.save": _opening(_REPLACE, at=1),
-        "_C.import_ir_module": _opening(at=1),
+        "_C.PyTorchFileWriter.__init__": opening(REPLACE, at=1),
+        "_C.PyTorchFileReader.__init__": opening(at=1),
+        "_C.ScriptModule.save": opening(REPLACE, at=1),
+        "_C.ScriptFunction.save": opening(REPLACE, at=1),
+        "_C.import_ir_module": opening(at=1),
         "UntypedStorage.from_file": _read,
     },
     "sqlite3": {"connect": _connect},

@@ -23,6 +23,7 @@ from typing import Any
 
 from .detours import DETOURS, SWITCHES, WRITING, Real
 from .frames import is_housekeeping, is_installed, is_library, stack
+from .libraries import LIBRARIES
 from .overlay import Overlay
 from .swapping import swapped
 
@@ -68,7 +69,7 @@ class Diversion:
         _install_audit_hook()
         self._home = Path.cwd().resolve()
         self._bystanders = set(threading.enumerate()) - {threading.current_thread()}
-        with swapped(DETOURS, _stand_in), swapped({"shutil": SWITCHES}, lambda real, value: value):
+        with swapped(DETOURS | LIBRARIES, _stand_in), swapped({"shutil": SWITCHES}, lambda real, value: value):
             try:
                 _active.append(self)
                 yield

@@ -34,6 +34,11 @@ class Stop(BaseException):
         self.ending = ending
 
 
+class NeedsProcesses(PermissionError):
+    def __str__(self) -> str:
+        return "headcheck cannot watch another process, and lets none start"
+
+
 class OurFault(BaseException):
     """Carries an error of headcheck's own past the script's `except Exception`."""
 
@@ -132,6 +137,8 @@ def _raised(error: BaseException) -> Ending:
 
 def _outside_cause(error: BaseException) -> str:
     text = str(error).lower()
+    if isinstance(error, NeedsProcesses):
+        return "Call the function that trains directly, for one device."
     if isinstance(error, ImportError):
         return "Install what it imports, in the Python that runs headcheck."
     if isinstance(error, MemoryError) or "out of memory" in text or "allocate memory" in text:
@@ -140,6 +147,8 @@ def _outside_cause(error: BaseException) -> str:
         return "It needs a GPU that this machine does not have. Give it the CPU."
     if current_diversion().refusals:
         return f"It may have needed what it was refused. {current_diversion().summary(is_theirs)}"
+    if not isinstance(error, OSError) and "no such file" in text and current_diversion().changes(is_theirs):
+        return "A library may not see a file that the script saved, as that went to a scratch folder. Make it first."
     if isinstance(error, FileNotFoundError):
         return "Run headcheck from the folder in which you run the script, with its data in place."
     if isinstance(error, OSError):

@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
+import concurrent.futures
 import functools
 import multiprocessing
 import os
 import sys
 import tempfile
 from collections.abc import Callable
-from typing import Any
+from multiprocessing.context import BaseContext
+from multiprocessing.pool import ThreadPool
+from multiprocessing.process import BaseProcess
+from typing import Any, NoReturn
 
 import torch
 from torch.utils.data import DataLoader
 
 from headcheck.loop import trackers
+from headcheck.loop.script import NeedsProcesses
 
 ENVIRONMENT = {"MPLBACKEND": "agg", "PYTHONBREAKPOINT": "0", "TORCH_COMPILE_DISABLE": "1"}
 _TAIL = 2000  # bytes of output in which to look for the last line
@@ -23,8 +28,7 @@ def prepare() -> Callable[[], str]:
     """It is for good, as the process ends with the script. Gives a function for the last line that was printed."""
     os.environ.update(ENVIRONMENT)
     sys.dont_write_bytecode = True
-    multiprocessing.current_process().daemon = False  # so that the script may start processes of its own
-    multiprocessing.set_start_method(None, force=True)  # and choose how
+    _stay_in_one_process()
     trackers.switch_off()
     _run_eagerly()
     _load_data_here()
@@ -58,6 +62,28 @@ def _load_data_here() -> None:
         return real(loader)
 
     DataLoader.__iter__ = without_workers  # type: ignore[method-assign,assignment]
+
+
+def _stay_in_one_process() -> None:
+    """Another process would train unwatched, and write to the real files. A pool's work can be done by threads."""
+
+    def refuse(_: object) -> NoReturn:
+        raise NeedsProcesses
+
+    def pool(
+        _: object, processes: Any = None, initializer: Any = None, initargs: Any = (), *__: Any, **___: Any
+    ) -> Any:
+        return ThreadPool(processes, initializer, initargs)
+
+    class Executor(concurrent.futures.ThreadPoolExecutor):
+        def __init__(self, max_workers: Any = None, mp_context: Any = None, *args: Any, **kwargs: Any) -> None:
+            kwargs.pop("max_tasks_per_child", None)
+            super().__init__(max_workers, "", *args, **kwargs)
+
+    multiprocessing.set_start_method(None, force=True)  # the script may still choose one
+    BaseProcess.start, BaseContext.Pool = refuse, pool  # type: ignore[method-assign,assignment]
+    multiprocessing.Pool = torch.multiprocessing.Pool = functools.partial(pool, None)  # type: ignore[attr-defined]
+    concurrent.futures.ProcessPoolExecutor = Executor  # type: ignore[misc,assignment]
 
 
 def _keep_output() -> Callable[[], str]:
