@@ -24,6 +24,11 @@ def test_the_loop_and_the_model_are_reported_together(script, capsys):
     assert "Update-to-weight ratio" in page and page.count("<i style=") == 2 * len(entry["training"]["layers"]) > 0
 
 
+def test_a_slip_that_shows_in_both_is_reported_once(script, watch):
+    report = watch(script(("targets.flatten()", "targets.T.flatten()")), steps=2, checks_model=True)
+    assert [finding.fault for finding in report.findings] == ["loss-misaligned"]
+
+
 def test_a_sound_script_passes_in_a_new_interpreter(script, monkeypatch):
     """One of its layers is reached through a closure, which a plain copy of the model would not follow."""
     monkeypatch.setenv("HEADCHECK_START", "spawn")

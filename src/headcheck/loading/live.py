@@ -83,7 +83,8 @@ def _file_of(function: Any) -> str | None:
 
 def _files_of(model: nn.Module) -> Iterator[str]:
     """Those of every `forward` and hook, and of the functions that stand beside them. PyTorch's own are left out."""
-    yield from filter(None, [_file_of(type(model).forward)])
+    has_forward = type(model).forward is not nn.Module.forward  # its parts may be called one by one
+    yield from filter(None, [_file_of(type(model).forward if has_forward else type(model).__init__)])
     runs: set[Any] = set()
     for module in model.modules():
         hooks = (*module._forward_hooks.values(), *module._forward_pre_hooks.values(), vars(module).get("forward"))

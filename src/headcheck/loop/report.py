@@ -15,7 +15,11 @@ from headcheck.results import CheckResult, Component, Finding, Report, source_ke
 
 _SEVERITIES = ("error", "warning", "note")
 # Faults of the model that also show in the loop.
-_CAUSES = {"optimizer-misses-parameters": "modules-in-plain-list", "softmax-before-loss": "softmax-before-loss"}
+_CAUSES = {
+    "optimizer-misses-parameters": "modules-in-plain-list",
+    "softmax-before-loss": "softmax-before-loss",
+    "loss-misaligned": "loss-misaligned",
+}
 
 
 def of_loop(record: Record, code: Code, request: Request) -> Report:
