@@ -9,6 +9,7 @@ from __future__ import annotations
 import html
 import inspect
 import math
+import shutil
 import sys
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -42,7 +43,8 @@ class Results:
         return self.passed  # so that `assert headcheck.check()` can fail
 
     def __repr__(self) -> str:
-        return "\n\n".join(terminal.render(report) for report in self.reports)
+        style = terminal.Style(width=min(shutil.get_terminal_size((101, 24)).columns - 1, 120))
+        return "\n\n".join(terminal.render(report, style=style) for report in self.reports)
 
     def _repr_html_(self) -> str:
         from headcheck.reports.html import page

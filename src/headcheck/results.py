@@ -48,6 +48,22 @@ class Ignored:
 
 
 @dataclass
+class Gap:
+    """Code that no check ran. A pass says nothing about it."""
+
+    extent: Literal["definition", "lines", "branch"]
+    name: str  # of the definition, or of the one that it is in: "GPT.generate"
+    place: Place
+    last_line: int
+    reason: str
+
+    def holds(self, other: Gap) -> bool:
+        if self.extent == "branch" or source_key(self.place) != source_key(other.place):
+            return self == other
+        return self.place.line <= other.place.line and other.last_line <= self.last_line
+
+
+@dataclass
 class CheckResult:
     id: str  # "multi_head.matches_sdpa"
     component: str
@@ -117,8 +133,9 @@ class Report:
     findings: list[Finding] = field(default_factory=list)
     ignored: list[Ignored] = field(default_factory=list)  # definitions that are no transformer part
     not_run: list[Ignored] = field(default_factory=list)  # top-level statements that were left out
-    sources: dict[str, str] = field(default_factory=dict)  # text by `source_key`, for places in findings
+    sources: dict[str, str] = field(default_factory=dict)  # text by `source_key`, for places in findings and gaps
     training: Training | None = None
+    not_checked: list[Gap] | None = None  # None where it was not measured
 
     @property
     def passed(self) -> int:

@@ -94,7 +94,7 @@ class Lineup:
         label = Path(path).resolve().name
         label = words.clean(label if names.count(label) == 1 else Path(path).as_posix())
         try:
-            self._programs.append(program := load(path))
+            self._programs.append(program := load(path, probes=False))
             found = list(_screened(program, label))
         except Exception as error:  # ours, not the learner's
             found = [Absence(label, path, "unchecked", mishaps.describe(error))]
@@ -182,7 +182,7 @@ def _first_fault(examination: Examination, subject: Harness) -> str:
 
 def _references(file: str, label: str) -> Iterator[Contender]:
     """They are bound and called in the same way as a learner's code."""
-    for subject in discover(load(folders.REFERENCE / file), SCREENING.seconds).subjects:
+    for subject in discover(load(folders.REFERENCE / file, probes=False), SCREENING.seconds).subjects:
         if subject.kind in LEVELS:
             name = label if subject.weightless else f"{label} {subject.name}"
             yield Contender(name, partial(bound.job, subject), "reference", subject)

@@ -14,12 +14,13 @@ from ..harness.building.sizing import LIGHT
 from ..harness.errors import Unknown
 from ..loading import Program, load, setter_place
 from ..loading.live import CellOf, LiveProgram
-from ..results import CheckResult, Component, Finding, Outcome, Report, source_key
+from ..results import CheckResult, Component, Finding, Gap, Outcome, Report, source_key
 from ..suite import Invariant
 from ..suite.invariant import invariants_of
 from ..suite.strategies import EXAMPLES
 from .attempts import Attempts
 from .findings import diverted_writes, finding_of_problem, in_words
+from .gaps import gaps_in
 from .options import Options
 from .training import TrainingChecks
 from .verdicts import Verdicts, is_advice
@@ -62,6 +63,8 @@ class Examination:
         ]
         self.training = TrainingChecks(self.program, options, [s.definition for s in self.discovery.subjects], only)
         self.checks += [Check(*check) for check in self.training.checks]
+        self.program.coverage.start_over()  # a call that only found out how to call has judged nothing
+        self._only, self._gaps = only, (-1, list[Gap]())
         self._attempts = Attempts(str(Path(self.path).absolute()), options)
         self._verdicts = Verdicts(self.discovery, self._attempts, self.path)
         self._results: dict[Check, CheckResult] = {}
@@ -99,11 +102,22 @@ class Examination:
             self._results.get(c) or CheckResult(c.id, c.component, "unchecked", reason="not run") for c in self.checks
         ]
         findings = self._findings()
-        keys = {source_key(finding.place) for finding in findings if finding.place}
-        sources = {key: text for key, text in self.program.sources.items() if key in keys}
         components = [self._component(subject) for subject in self.subjects]
+        gaps = self._not_checked()
+        keys = {source_key(place) for place in [*(f.place for f in findings), *(gap.place for gap in gaps)] if place}
+        sources = {key: text for key, text in self.program.sources.items() if key in keys}
         report = Report(self.path, components, results, findings, self.discovery.ignored, self.program.not_run, sources)
-        return self.training.added_to(report)
+        return self.training.added_to(replace(report, not_checked=gaps))
+
+    def _not_checked(self) -> list[Gap]:
+        program, outline = self.program, self.discovery.outline
+        seen = len(program.coverage.ran) + len(program.coverage.built)
+        if seen != self._gaps[0]:
+            used = [d for subject in self.subjects for d in outline.closure(subject.definition)]
+            used += [subject.recipe.factory for subject in self.subjects if subject.recipe.factory]
+            used = program.held if isinstance(program, LiveProgram) else used
+            self._gaps = seen, gaps_in(program, {definition.node for definition in used}, bool(self._only))
+        return self._gaps[1]
 
     def _loads(self, check: Check) -> tuple[Outcome, str]:
         problems = self.program.problems

@@ -130,7 +130,7 @@ class Checker:
         rerun = None if self.args.watch else partial(self._rerun, report.path)
         print(terminal.body(report, verbose=self.args.verbose, rerun=rerun, style=console.style()) + "\n", flush=True)
         if not self.assignment and (suggestion := hints.suggestion(report)):
-            print(words.one_line(suggestion) + "\n", flush=True)
+            print(console.style().advise(suggestion) + "\n", flush=True)
 
     def _rerun(self, path: str, _: Finding) -> list[str]:
         given = vars(self.args)

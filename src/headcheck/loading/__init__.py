@@ -3,6 +3,7 @@
 files, sources   which text belongs to the implementation, and its syntax tree
 steps, slicing   what each top-level statement binds and reads, and which of them the definitions need
 rewriting        the few changes made to a statement before it is compiled
+coverage         notes which statements have run
 execution        runs the slice: `gate` stops real work and `lazy` puts off other packages
 program          what the rest of headcheck sees
 """

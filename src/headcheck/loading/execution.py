@@ -14,6 +14,7 @@ from types import ModuleType
 from headcheck.guard import Timeout, guarded
 
 from . import imports
+from .coverage import PROBE
 from .devices import helpers
 from .gate import TOO_LARGE, UNKNOWN, Work, imports_barred
 from .lazy import Lazy, MissingImport
@@ -69,6 +70,7 @@ class Run:
             return self.scopes[module].object
         scope = self.scopes[module] = Scope(module, self._plan)
         own = {"__import__": imports.importer(module, self._import), "__value__": scope.value, "__unknown__": _unknown}
+        own[PROBE] = self._plan.coverage.ran.add
         scope.globals["__builtins__"] = {**vars(builtins), **own, **helpers(), "exit": sys.exit, "quit": sys.exit}
         scope.fallback(lambda name: self._import(module.children[name]))
         scope.unknown.update(("get_ipython", "display"))

@@ -6,6 +6,7 @@ import ast
 import inspect
 import linecache
 import os
+import re
 import sys
 from collections.abc import Callable, Iterator
 from types import FunctionType
@@ -32,6 +33,8 @@ class LiveProgram(Program):
                 self.sources[source_key(self.place(file, 1))] = text
                 self.definitions += self._defined_in(file, tree)
         self.root = self._definition_of(type(model))
+        kinds = {type(module).__name__ for module in model.modules()}
+        self.held = [definition for definition in self.definitions if definition.name in kinds]
 
     def owns(self, filename: str) -> bool:
         return filename in self.trees
@@ -40,8 +43,7 @@ class LiveProgram(Program):
         cell = self._cell_of(filename)
         if cell is not None:
             return Place(NOTEBOOK, line, cell)
-        inside = os.path.abspath(filename).startswith(os.path.join(os.getcwd(), ""))
-        return Place(os.path.relpath(filename).replace(os.sep, "/") if inside else filename, line)
+        return Place(_short(filename), line)
 
     def _defined_in(self, file: str, tree: ast.Module) -> Iterator[Definition]:
         """Classes count wherever they stand: one that a function made is as real as any other."""
@@ -65,6 +67,15 @@ class LiveProgram(Program):
         assert isinstance(node, ast.ClassDef)
         self.definitions.append(Definition(self.path, self.path, Place(self.path, 1), node, True, False))
         return self.definitions[-1]
+
+
+def _short(filename: str) -> str:
+    """A library's file from its package down, and any other from the current folder if it is in there."""
+    in_library = re.split(r"[\\/](?:site|dist)-packages[\\/]", filename)
+    if len(in_library) > 1:
+        return in_library[-1].replace(os.sep, "/")
+    inside = os.path.abspath(filename).startswith(os.path.join(os.getcwd(), ""))
+    return os.path.relpath(filename).replace(os.sep, "/") if inside else filename
 
 
 def _parsed(text: str) -> ast.Module | None:

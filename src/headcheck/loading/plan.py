@@ -7,14 +7,16 @@ import builtins
 from types import CodeType
 
 from .problems import Problem
+from .coverage import Coverage
 from .rewriting import compile_step
 from .slicing import Dependencies, definitions_in, looks_like_part
 from .steps import Module, Step
 
 
 class Plan:
-    def __init__(self, modules: list[Module]) -> None:
+    def __init__(self, modules: list[Module], probes: bool = True) -> None:
         self.modules = modules
+        self.probes, self.coverage = probes, Coverage()
         self.files = {str(module.source.path): module.source for module in modules}
         self.dependencies = Dependencies(modules)
         definitions = definitions_in(modules)
@@ -30,7 +32,7 @@ class Plan:
             self._study(step)
 
     def code(self, step: Step) -> CodeType:
-        step.code = step.code or compile_step(step, self.expressions)
+        step.code = step.code or compile_step(step, self.expressions, self.probes)
         return step.code
 
     def unexplained(self, module: Module) -> set[str]:

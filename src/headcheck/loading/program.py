@@ -39,9 +39,10 @@ class Definition:
 
 
 class Program:
-    def __init__(self, path: str, modules: list[Module], seconds: float = SECONDS) -> None:
+    def __init__(self, path: str, modules: list[Module], seconds: float = SECONDS, probes: bool = True) -> None:
         self.path = path  # as it was given
-        self._plan = plan = Plan(modules)
+        self._plan = plan = Plan(modules, probes)
+        self.coverage = plan.coverage
         self._steps: dict[str, Step] = {}
         self._slices: dict[frozenset[str], set[Step]] = {}
         self.trees: dict[str, ast.Module] = {name: source.tree for name, source in plan.files.items()}
@@ -151,14 +152,17 @@ def _stands_alone(node: DefinitionNode) -> bool:
     return not node.name.startswith("test_") and [arg.arg for arg in node.args.args[:1]] != ["self"]
 
 
-def load(path: str | Path, seconds: float = SECONDS) -> Program:
-    """Load a .py file, a notebook or a folder. The learner's mistakes become `Program.problems`."""
+def load(path: str | Path, seconds: float = SECONDS, probes: bool = True) -> Program:
+    """Load a .py file, a notebook or a folder. The learner's mistakes become `Program.problems`.
+
+    Code that is to be timed or compiled needs `probes` off. Its coverage is then not measured.
+    """
     try:
         entries = entry_files(Path(path))
         gathering = Gathering(Path(os.path.abspath(path)))
         for entry in entries:
             gathering.add(gathering.read(Path(os.path.abspath(entry))), primary=True)
-        return Program(str(path), gathering.finish(), seconds)
+        return Program(str(path), gathering.finish(), seconds, probes)
     except (Refused, RecursionError) as error:
         return _refused(str(path), error)
 

@@ -1,10 +1,11 @@
-"""Compiles one step, with five changes. Line numbers stay as they were, and so do the trees that reports read.
+"""Compiles one step, with a few changes. Line numbers stay as they were, and so do the trees that reports read.
 
 - Compilers and run-time type checkers are taken off, so that the code can be traced.
 - A GPU that is named in the code becomes the device being checked: see `devices.py`.
 - Annotations become strings, so that they need no package.
 - `type(x) == np.ndarray` becomes `isinstance`, since a traced array is of a subclass.
 - Each expression that runs while the module loads goes through the gate, as `__value__(index)`.
+- Functions get probes, which note what has run: see `coverage.py`.
 """
 
 from __future__ import annotations
@@ -14,6 +15,7 @@ import pickle
 import re
 from types import CodeType
 
+from .coverage import Probes
 from .devices import Portable
 from .steps import AssignmentNode, DefinitionNode, Module, Step
 
@@ -23,12 +25,13 @@ _WRAPPERS = re.compile(
 )
 
 
-def compile_step(step: Step, expressions: list[CodeType]) -> CodeType:
+def compile_step(step: Step, expressions: list[CodeType], probes: bool) -> CodeType:
     """The step as code; for an `if`, its test. The expressions that were lifted out are added to `expressions`."""
     filename = str(step.module.source.path)
     original = step.node.test if isinstance(step.node, ast.If) else step.node
     node = _Plain(step.module).visit(pickle.loads(pickle.dumps(original)))  # many times quicker than deepcopy
-    node = ast.fix_missing_locations(Portable(step.module).visit(node))
+    node = Portable(step.module).visit(node)
+    node = ast.fix_missing_locations(Probes(filename).visit(node) if probes else node)
     lifter = _Lifter(filename, expressions)
     if isinstance(node, ast.expr):
         return _compile(ast.Expression(lifter.lift(node)), filename)

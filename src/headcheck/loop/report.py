@@ -56,6 +56,7 @@ def with_model(loop: Report, model: Report) -> Report:
         components=loop.components + model.components,
         checks=checks + [check for check in model.checks if check.component or check.outcome != "passed"],
         findings=findings + [finding for finding in model.findings if finding.component or finding.severity != "note"],
+        not_checked=model.not_checked,
     )
     return _tidied(whole, model.sources | loop.sources)
 
@@ -128,5 +129,6 @@ def _notes(record: Record, code: Code) -> list[Finding]:
 def _tidied(report: Report, texts: dict[str, str]) -> Report:
     report.findings.sort(key=lambda finding: _SEVERITIES.index(finding.severity))
     keys = {source_key(finding.place) for finding in report.findings if finding.place}
+    keys |= {source_key(gap.place) for gap in report.not_checked or []}
     report.sources = {key: text for key, text in texts.items() if key in keys}
     return report

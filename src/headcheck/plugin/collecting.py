@@ -65,9 +65,9 @@ class Implementation:
         return told.checks[0], told.findings
 
     def news(self) -> str | None:
-        """The report so far as JSON, unless it has the same findings and components as when last asked."""
+        """The report so far as JSON, unless it has the same findings, components and gaps as when last asked."""
         report = self._report()
-        state = repr((report.findings, report.components))
+        state = repr((report.findings, report.components, report.not_checked))
         if state == self._sent:
             return None
         self._sent = state

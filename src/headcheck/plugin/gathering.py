@@ -7,7 +7,7 @@ from typing import Any
 
 from headcheck.faults import FAULTS, SEVERITIES
 from headcheck.reports import serial, words
-from headcheck.results import CheckResult, Finding, Report
+from headcheck.results import CheckResult, Finding, Gap, Report
 
 
 def result_in(parcel: dict[str, Any]) -> CheckResult:
@@ -38,7 +38,18 @@ class Gathered:
             checks=[results.get((check.component, check.id), check) for check in views[0].checks],
             findings=views[0].findings if len(views) == 1 else _merged(views),
             sources={key: text for view in views for key, text in view.sources.items()},
+            not_checked=_in_every(views),
         )
+
+
+def _in_every(views: list[Report]) -> list[Gap] | None:
+    """The code that none of the processes ran."""
+    lists = [view.not_checked for view in views if view.not_checked is not None]
+    common: list[Gap] = []
+    for gap in (gap for gaps in lists for gap in gaps):
+        if gap not in common and all(any(other.holds(gap) for other in gaps) for gaps in lists):
+            common.append(gap)
+    return sorted(common, key=lambda gap: (gap.place.file, gap.place.cell or 0, gap.place.line)) if lists else None
 
 
 def _merged(views: list[Report]) -> list[Finding]:

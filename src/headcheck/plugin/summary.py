@@ -13,7 +13,7 @@ from headcheck.plugin.options import Settings
 from headcheck.reports import files, terminal, words
 from headcheck.results import Finding, Report
 
-ONLY_THE_REFERENCE = "None of your code was checked, only reference/. Put your file in implementations/ and run again."
+ONLY_THE_REFERENCE = "None of your code was checked, only reference/. Put yours in implementations/."
 
 _SHOWN_AS = {  # pytest's category, letter and word, for the outcomes that it does not have
     "blocked": ("blocked", "b", ("BLOCKED", {"yellow": True})),
@@ -107,7 +107,7 @@ class Summary:
             if self.settings.assignment:
                 self._say(f"  {self.settings.assignment.score_line(report)}")
         if self.settings.assignment and session.testsfailed and self._all_passed():
-            self._say("The tests that failed are outside the assignment. To read about them, leave out --assignment.")
+            self._say("The tests that failed are outside the assignment.\nTo read about them, leave out --assignment.")
         for path in self.settings.paths:
             if path not in self.gathered:
                 self._say(words.clean(f"NOT RUN {path}: none of its checks was reached or selected"))

@@ -14,8 +14,8 @@ from pygments.formatters.html import HtmlFormatter
 from pygments.lexers.python import PythonLexer
 
 from headcheck.faults import FAULTS
-from headcheck.reports import training, words
-from headcheck.results import CheckResult, Finding, Heatmaps, Report, source_key
+from headcheck.reports import gaps, training, words
+from headcheck.results import CheckResult, Finding, Gap, Heatmaps, Report, source_key
 
 CONTEXT = 7  # lines of source on each side of a finding's own
 LARGEST_MAP = 32  # rows and columns
@@ -43,7 +43,7 @@ def page(reports: Iterable[Report]) -> str:
     environment.globals.update(
         words=words, faults=FAULTS, excerpt=_excerpt, python=_python, panels=_panels, grouped=_by_component
     )
-    environment.globals.update(training=training)
+    environment.globals.update(training=training, gaps=gaps, shaded=_shaded)
     token_colours = "\n".join(HtmlFormatter(style="xcode").get_token_style_defs(".code"))
     return words.clean(environment.get_template("page.html").render(reports=list(reports), token_colours=token_colours))
 
@@ -63,6 +63,19 @@ def _excerpt(report: Report, finding: Finding) -> list[tuple[int, Markup]]:
     if source is None:
         return list(enumerate(_python(finding.code), line)) if finding.code else []
     return list(enumerate(_python(source), 1))[max(line - 1 - CONTEXT, 0) : line + CONTEXT]
+
+
+def _shaded(report: Report) -> dict[str, list[tuple[int, Markup, Gap | None]]]:
+    """Each text that has a gap, as numbered lines with the gap that each is in. Lines far from any are left out."""
+    texts = {}
+    for key, source in report.sources.items():
+        inside = [gap for gap in report.not_checked or [] if source_key(gap.place) == key]
+        at = {line: gap for gap in inside for line in range(gap.place.line, gap.last_line + 1)}
+        near = {line + step for line in at for step in range(-CONTEXT, CONTEXT + 1)}
+        if inside:
+            lines = enumerate(_python(source), 1)
+            texts[key.replace("#", ", cell ")] = [(n, line, at.get(n)) for n, line in lines if n in near]
+    return texts
 
 
 def _by_component(report: Report) -> dict[str, list[CheckResult]]:

@@ -12,7 +12,7 @@ from headcheck.results import Report
 
 SCHEMA = 1
 
-_PLACED = ("components", "findings", "ignored", "not_run")  # lists whose entries have a place, which is written flat
+_PLACED = ("components", "findings", "ignored", "not_run", "not_checked")  # their entries' places are written flat
 _NOWHERE = {"file": None, "line": None, "cell": None}
 
 Data = dict[str, Any]
@@ -33,7 +33,7 @@ def loads(text: str | bytes) -> list[Report]:
 def to_data(report: Report) -> Data:
     data = msgspec.to_builtins(report)
     for name in _PLACED:
-        for entry in data[name]:
+        for entry in data[name] or []:
             entry.update(entry.pop("place") or _NOWHERE)
     return {"path": report.path, "status": report.status, "passed": report.passed, "total": report.total, **data}
 
@@ -42,7 +42,8 @@ def from_data(data: object) -> Report:
     """Raises ValueError if `data` is no report. The status and the counts are worked out afresh, not believed."""
     fields = dict(convert(data, dict))
     for name in _PLACED:
-        fields[name] = [_with_place(entry) for entry in convert(fields.get(name, []), list[dict])]
+        if fields.get(name) is not None:
+            fields[name] = [_with_place(entry) for entry in convert(fields[name], list[dict])]
     return convert(fields, Report)
 
 

@@ -6,7 +6,7 @@ import textwrap
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
-from headcheck.reports import training, words
+from headcheck.reports import gaps, training, words
 from headcheck.results import Component, Finding, Report
 
 MOST_IN_BRIEF = 6  # entries of any one list, unless verbose
@@ -50,6 +50,12 @@ class Style:
             for margin, line in zip(margins, words.clean(text).split("\n"), strict=True)
         )
 
+    def advise(self, text: str) -> str:
+        """A sentence that ends in a colon and a command. The command is kept whole, so that it can be pasted."""
+        text = words.one_line(text)
+        said, _, command = text.partition(": ")
+        return text if len(text) <= self.width else f"{self.wrap(said + ':', 0)}\n  {command}"
+
 
 PLAIN = Style()
 
@@ -62,7 +68,7 @@ def render(report: Report, *, verbose: bool = False, rerun: Rerun | None = None,
 def body(report: Report, *, verbose: bool = False, rerun: Rerun | None = None, style: Style = PLAIN) -> str:
     """All but the closing line."""
     blocks = ["\n".join(_header(report, verbose, style)), *_builders(report, verbose, style)]
-    findings = report.findings + [
+    findings = [finding for finding in report.findings if verbose or not words.is_routine(finding)] + [
         Finding(None, "error", check.component, None, check.reason, check=check.id, rule=check.rule)
         for check in words.unexplained(report)
     ]
@@ -74,12 +80,17 @@ def body(report: Report, *, verbose: bool = False, rerun: Rerun | None = None, s
         blocks.append(words.clean("\n".join(["By layer:", *training.table(report.training)])))
     if verbose:
         blocks.append("\n".join(_checks(report, style)))
+    if report.not_checked is not None:
+        blocks.append("\n".join(_not_checked(report, verbose, style)))
     return "\n\n".join(blocks)
 
 
 def closing(report: Report, style: Style = PLAIN) -> str:
     verdict = words.verdict(report)
-    return f"{style.paint(verdict.upper(), verdict)} {words.one_line(report.path)}: {words.tally(report)}"
+    rest = f" {words.one_line(report.path)}: {words.tally(report)}"
+    if len(verdict + rest) > style.width:
+        rest = "\n  (".join(rest.rsplit(" (", 1)) if rest.endswith(")") else rest
+    return style.paint(verdict.upper(), verdict) + rest
 
 
 def describe(finding: Finding, *, verbose: bool = False, rerun: Rerun | None = None, style: Style = PLAIN) -> str:
@@ -99,8 +110,8 @@ def describe(finding: Finding, *, verbose: bool = False, rerun: Rerun | None = N
 
 def _header(report: Report, verbose: bool, style: Style) -> Iterator[str]:
     yield style.paint(report.path, "title")
+    yield from _found(report.components, style)
     rows = {
-        "Found": _found(report.components),
         "Watched": training.summary(report.training) if report.training else [],
         "Not seen": [words.sentence(what[0].upper() + what[1:]) for what in report.training.unseen]
         if report.training
@@ -115,10 +126,22 @@ def _header(report: Report, verbose: bool, style: Style) -> Iterator[str]:
             yield style.wrap(entry, _GUTTER, "" if number else f"  {title}")
 
 
-def _found(components: list[Component]) -> list[str]:
+def _found(components: list[Component], style: Style) -> Iterator[str]:
+    """Two columns. A long design wraps within its own."""
     pad = min(max((len(component.name) for component in components), default=0), 28)
-    kinds = [": ".join(filter(None, [words.KINDS.get(c.kind, c.kind), c.summary])) for c in components]
-    return [f"{component.name:<{pad}}  {kind}" for component, kind in zip(components, kinds, strict=True)]
+    for number, component in enumerate(components):
+        lead = ("" if number else "  Found").ljust(_GUTTER) + words.one_line(component.name) + "  "
+        design = ": ".join(filter(None, [words.KINDS.get(component.kind, component.kind), component.summary]))
+        yield style.wrap(design, _GUTTER + pad + 2, lead)
+
+
+def _not_checked(report: Report, verbose: bool, style: Style) -> Iterator[str]:
+    if not verbose or not report.not_checked:
+        yield words.one_line(gaps.summary(report, style.width))
+        return
+    yield "Not checked:"
+    for gap in report.not_checked:
+        yield style.wrap(f"{gap.name}: {gap.reason}", 6, f"  {words.one_line(gaps.where(gap))}  ")
 
 
 def _blocked(report: Report) -> list[str]:
@@ -159,7 +182,7 @@ def _builders(report: Report, verbose: bool, style: Style) -> list[str]:
 def _briefly(findings: list[Finding], title: str, style: Style) -> Iterator[str]:
     yield f"{title} (-v shows each in full):"
     for finding in findings[:MOST_IN_BRIEF]:
-        yield "  " + _headline(finding, style)
+        yield "  " + _headline(finding, style, 2)
         yield style.wrap(textwrap.shorten(finding.message, 240, placeholder=" ..."), 4)
     if findings[MOST_IN_BRIEF:]:
         yield f"  and {len(findings) - MOST_IN_BRIEF} more"
@@ -174,8 +197,11 @@ def _checks(report: Report, style: Style) -> Iterator[str]:
             yield style.wrap(f"{name}: {reason}" if reason else name, _GUTTER, f"  {check.outcome}")
 
 
-def _headline(finding: Finding, style: Style) -> str:
-    return f"{style.paint(words.label(finding), finding.severity)}  {words.one_line(words.where(finding))}".rstrip()
+def _headline(finding: Finding, style: Style, indent: int = 0) -> str:
+    """The place goes on a line of its own where both do not fit, and is never broken, so that editors can link it."""
+    label, where = words.label(finding), words.one_line(words.where(finding))
+    between = "  " if indent + len(label) + 2 + len(where) <= style.width else "\n" + " " * (indent + 2)
+    return f"{style.paint(label, finding.severity)}{between}{where}".rstrip()
 
 
 def _code(text: str, indent: int) -> str:

@@ -13,6 +13,8 @@ from headcheck.results import CheckResult, Finding, Report
 
 NOT_RUN = "not run"  # the reason of a check that the run never reached
 
+ROUTINE = ("fully-masked-row-nan", "mask-fill-half-overflow")  # notes that nearly all correct code gets
+
 KINDS = {
     "softmax": "softmax",
     "norm": "norm",
@@ -70,6 +72,10 @@ def command(words: Sequence[str]) -> str:
     return subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)
 
 
+def is_routine(finding: Finding) -> bool:
+    return finding.severity == "note" and finding.fault in ROUTINE
+
+
 def label(finding: Finding) -> str:
     return f"{finding.severity}[{finding.fault}]" if finding.fault else finding.severity
 
@@ -119,7 +125,7 @@ def verdict(report: Report) -> str:
 
 def tally(report: Report) -> str:
     outcomes = Counter(check.outcome for check in report.checks)
-    severities = Counter(finding.severity for finding in report.findings)
+    severities = Counter(finding.severity for finding in report.findings if not is_routine(finding))
     others = {
         "failed": outcomes["failed"],
         "blocked": outcomes["blocked"],

@@ -34,6 +34,7 @@ class Builder:
         self.arrays: list[Array] = []  # kept alive, so that no id is used twice
         self.call = Call()
         self.frames: list[FrameType] = []
+        self.on_line: Callable[[FrameType, str, Any], object] | None = None
         for weight in weights:
             self._register(weight, Value(weight, learned=True))
         for name, array in inputs.items():
@@ -75,7 +76,7 @@ class Builder:
         if (code.co_name[0] == "<" and code.co_name != "<lambda>") or not self.owns(code.co_filename):
             return None
         self.frames.append(frame)
-        frame.f_trace_lines = False
+        frame.f_trace_lines = self.on_line is not None
         if code.co_name == "<lambda>":  # no call of its own, but its line is where its steps are written
             return self._on_return
         names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
@@ -87,6 +88,8 @@ class Builder:
         return self._on_return
 
     def _on_return(self, frame: FrameType, event: str, result: Any) -> Any:
+        if event == "line" and self.on_line:
+            self.on_line(frame, event, result)
         if event != "return":
             return self._on_return
         self.frames.pop()

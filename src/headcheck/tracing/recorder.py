@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from ..loading.coverage import LineHook
 from .builder import Builder
 from .graph import Array, Trace
 from .numpy_ops import numpy_ops
@@ -21,6 +22,7 @@ def record(
     builder = Builder(inputs, weights, owns)
     uses_numpy = any(isinstance(array, np.ndarray) for array in inputs.values())
     previous = sys.gettrace()
+    builder.on_line = previous if isinstance(previous, LineHook) else None
     with numpy_ops(builder) if uses_numpy else TorchOps(builder):
         sys.settrace(builder.on_call)
         try:

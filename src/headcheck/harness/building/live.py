@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import copy
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from types import CellType, FunctionType
 from typing import Any
@@ -10,6 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from ...loading.coverage import LineHook
 from ..case import Size
 from ..errors import Unbound
 from ..weights import walk
@@ -49,6 +52,12 @@ class LiveRecipe(Recipe):
             if own:
                 self.copies[key].drawn = {id(weight.array): weight.array for weight in self.copies[key].weights}
         return self.copies[key]
+
+    @contextmanager
+    def running(self, dtype: torch.dtype) -> Iterator[None]:
+        program = self.outline.program
+        with super().running(dtype), LineHook(program.coverage, program.owns).installed():
+            yield
 
     def _alike(self, size: Size) -> Build | None:
         return None

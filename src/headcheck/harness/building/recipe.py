@@ -101,7 +101,8 @@ class Recipe:
 
     def make(self, size: Size, values: dict[str, Any] | None = None, most: int = MOST_NUMBERS) -> Build:
         """A build of its own. `values` overrule the supplier's, by role."""
-        build, numbers = measured(lambda: self._make(size, values), most)
+        with self.outline.program.coverage.building():
+            build, numbers = measured(lambda: self._make(size, values), most)
         build.heavy = numbers > LIGHT
         return build
 
