@@ -51,7 +51,7 @@ def after_calling(source, *arguments):
     return results, [(gap.place.cell, gap.place.line, gap.reason) for gap in gaps_in(program, [])]
 
 
-CHOICES = '''
+CHOICES = """
 def choose(x):
     "Its docstring."
     global unused
@@ -63,7 +63,7 @@ def choose(x):
         except ZeroDivisionError:
             return choose.__doc__
     return y
-'''
+"""
 
 
 def test_each_arm_of_a_choice_counts_and_the_code_still_means_the_same():

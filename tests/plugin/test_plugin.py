@@ -13,13 +13,17 @@ def test_a_failure_fits_one_screen_and_can_be_run_again(drop_in, run_pytest):
     status, text = run_pytest("-k", "runs or sdpa")
     assert status == 1 and len(text.splitlines()) <= 30
     assert text.count("error[scale-missing]") == 1 and "Traceback" not in text and "FAILURES" not in text
-    assert re.match(r"FAILED implementations.unscaled.py: \d+ of \d+ checks passed", text.rpartition(" in ")[2].split("\n", 1)[1])
+    assert re.match(
+        r"FAILED implementations.unscaled.py: \d+ of \d+ checks passed", text.rpartition(" in ")[2].split("\n", 1)[1]
+    )
 
     status, text = run_pytest(*shlex.split(re.search("Rerun: pytest (.*)", text)[1]))
     assert status == 1 and "1 failed in" in text and "error[scale-missing]" in text
 
-    status, text = run_pytest("--lf", "-x")
-    assert status == 1 and "1 failed" in text and "error[scale-missing]" in text
+    drop_in("syntax")
+    status, text = run_pytest("--lf")
+    assert status == 1 and "rerun previous 1 failure" in text and "= 2 failed in" in text
+    assert "error[scale-missing]" in text and "Python cannot read this line" in text
 
 
 def test_two_workers_give_one_report_for_each_file(drop_in, run_pytest, project):

@@ -6,8 +6,8 @@ import ast
 import builtins
 from types import CodeType
 
-from .problems import Problem
 from .coverage import Coverage
+from .problems import Problem
 from .rewriting import compile_step
 from .slicing import Dependencies, definitions_in, looks_like_part
 from .steps import Module, Step

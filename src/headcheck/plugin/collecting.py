@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import json
 import os
+import posixpath
 from collections.abc import Generator, Iterator
 from contextlib import nullcontext
 from functools import cached_property
@@ -147,26 +148,39 @@ class Collector:
                 if check.invariant and check.invariant.name == invariant.name and check.kind in invariant.kinds
             ]
             for position, check in wanted:
-                label = words.clean(implementation.label)
-                name = f"{invariant.name}[{label}-{check.component}]" if check else f"test_loads[{label}]"
-                item = CheckItem.from_parent(
-                    module, name=name, implementation=implementation, check=check, rank=(order, position)
-                )
-                for mark in (check.kind, *invariant.marks) if check else ("file",):
-                    item.add_marker(mark)
-                yield item
+                yield self._item(module, invariant, implementation, check, (order, position))
 
-    @pytest.hookimpl(wrapper=True)
+    def _item(
+        self, module: Any, invariant: Invariant, of: Implementation, check: Check | None, rank: tuple[int, int]
+    ) -> CheckItem:
+        label = words.clean(of.label)
+        name = f"{invariant.name}[{label}-{check.component}]" if check else f"test_loads[{label}]"
+        file = posixpath.join(posixpath.dirname(module.nodeid), Path(invariant.function.__code__.co_filename).name)
+        # Left to itself, pytest 9.2 takes the brackets for a part of the name, and --lf then knows no test again.
+        node_id = f"{module.nodeid if check else file}::{name}"
+        item = CheckItem.from_parent(module, name=name, nodeid=node_id, implementation=of, check=check, rank=rank)
+        for mark in (check.kind, *invariant.marks) if check else ("file",):
+            item.add_marker(mark)
+        return item
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> Generator[None, None, None]:
         """One implementation at a time, small parts first. Other tests keep their order.
 
-        A file that does not load, or holds nothing, is never deselected, or -k could make it look fine.
+        A file that does not load, or holds nothing, is never deselected, or -k and --lf could make it look fine.
         """
         items.sort(key=lambda item: item.rank if isinstance(item, CheckItem) else (-1, 0))
-        loading = [item for item in items if isinstance(item, CheckItem) and item.check is None]
-        unsound = [item for item in loading if item.implementation.run(None)[0].outcome != "passed"]
+        module = next((item.parent for item in items if isinstance(item, CheckItem)), None)
         yield
-        items[:0] = [item for item in unsound if item not in items]
+        if module is not None:
+            from headcheck.suite import catalogue
+
+            kept = [item.implementation for item in items if isinstance(item, CheckItem) and item.check is None]
+            items[:0] = [
+                self._item(module, catalogue()[0], implementation, None, (order, 0))
+                for order, implementation in enumerate(self.implementations)
+                if implementation not in kept and implementation.run(None)[0].outcome != "passed"
+            ]
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_makereport(self, item: pytest.Item) -> Generator[None, pytest.TestReport, pytest.TestReport]:

@@ -141,7 +141,7 @@ def _not_checked(report: Report, verbose: bool, style: Style) -> Iterator[str]:
         return
     yield "Not checked:"
     for gap in report.not_checked:
-        yield style.wrap(f"{gap.name}: {gap.reason}", 6, f"  {words.one_line(gaps.where(gap))}  ")
+        yield "  " + style.wrap(f"{gaps.where(gap)}  {gap.name}: {gap.reason}", 6).lstrip()
 
 
 def _blocked(report: Report) -> list[str]:
@@ -200,7 +200,10 @@ def _checks(report: Report, style: Style) -> Iterator[str]:
 def _headline(finding: Finding, style: Style, indent: int = 0) -> str:
     """The place goes on a line of its own where both do not fit, and is never broken, so that editors can link it."""
     label, where = words.label(finding), words.one_line(words.where(finding))
-    between = "  " if indent + len(label) + 2 + len(where) <= style.width else "\n" + " " * (indent + 2)
+    below = "\n" + " " * (indent + 2)
+    between = "  " if indent + len(label) + 2 + len(where) <= style.width else below
+    if len(below + where) > style.width + 1:
+        where = f",{below}in ".join(where.rsplit(", in ", 1))
     return f"{style.paint(label, finding.severity)}{between}{where}".rstrip()
 
 
