@@ -57,4 +57,4 @@ def test_it_fits_80_columns(gappy, verbose):
     gappy.not_checked += [Gap("definition", f"{name}.step{n}", place, 20, "no check ran it") for n in range(9)]
     text = terminal.render(gappy, verbose=verbose, style=NARROW)
     assert [line for line in text.splitlines() if len(line) > 79] == [] and str(place) in text
-    assert "\n" + " " * 39 + "causal, rotary positions, tied\n" in text
+    assert "\n" + " " * 39 + "rotary positions, tied\n" in text
