@@ -82,6 +82,42 @@ class Heatmaps:
 
 
 @dataclass
+class Table:
+    """A corner of a tensor's last two axes. A number that is not finite is "nan", "inf" or "-inf"."""
+
+    name: str
+    shape: list[int]  # of the whole tensor
+    start: list[int]  # the index of the first number shown
+    rows: list[list[int | float | str]]
+
+
+@dataclass
+class Comparison:
+    what: str  # "attention weights"
+    yours: Table
+    expected: Table
+
+
+@dataclass
+class Operand:
+    code: str
+    shape: list[int]
+    axes: list[str]  # what each runs over, or "" if that is not known
+
+    def axis(self, at: int) -> str:
+        name = self.axes[at] if len(self.axes) == len(self.shape) else ""
+        return f"{name} {self.shape[at]}".strip()
+
+
+@dataclass
+class Shapes:
+    """What met in an operation that raised."""
+
+    operands: list[Operand]
+    needed: str = ""  # what they had to be
+
+
+@dataclass
 class Finding:
     """One cause. `fault` is an id from the catalogue, and is set only when it was confirmed."""
 
@@ -99,6 +135,10 @@ class Finding:
     explains: list[tuple[str, str]] = field(default_factory=list)  # (component, check id) of other checks it stops
     snippet: str = ""  # a few lines of Python that show it
     heatmaps: Heatmaps | None = None
+    case: dict[str, int | float | bool] | None = None  # the fields of the smallest `Case`
+    inputs: list[Table] = field(default_factory=list)  # what the code is given on that case
+    comparison: Comparison | None = None  # at the first stage that goes wrong on it
+    shapes: Shapes | None = None
 
 
 @dataclass

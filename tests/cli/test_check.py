@@ -1,3 +1,4 @@
+import io
 import json
 import os
 import subprocess
@@ -47,6 +48,7 @@ def test_an_assignment_asks_for_what_is_missing(write, capsys):
         (["check", "right.py", "--html", "."], "is a folder"),
         (["check", "right.py", "--device", "abacus"], "'abacus' cannot be used"),
         (["check", "right.py", "--assignment", "absent"], "absent"),
+        (["check", "right.py", "--pdb", "--watch"], "cannot be used together"),
         (["explain", "scale-mising"], "scale-missing"),
     ],
 )
@@ -75,3 +77,10 @@ def test_an_awkward_folder_and_console(write):
 def test_the_command_itself_imports_nothing_heavy():
     code = "import sys, headcheck.cli.check; print({'torch', 'pytest', 'jinja2', 'pygments'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+def test_pdb_stops_on_the_first_errors_line(write, capsys, monkeypatch):
+    monkeypatch.setattr("sys.stdin", io.StringIO("p 'x is', tuple(x.shape)\nq\n"))
+    assert main(["check", write("unscaled"), "--pdb"]) == 1
+    text = capsys.readouterr().out
+    assert "unscaled.py(12)forward()" in text and "('x is', (1, 2, 2))" in text

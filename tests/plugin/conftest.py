@@ -30,9 +30,14 @@ def drop_in(project, heads):
 def run_pytest(project):
     """Run pytest there. Gives its exit status and all that it printed."""
 
-    def run(*words):
+    def run(*words, typed=""):
         done = subprocess.run(
-            [sys.executable, "-m", "pytest", *words], cwd=project, capture_output=True, text=True, timeout=600
+            [sys.executable, "-m", "pytest", *words],
+            input=typed,
+            cwd=project,
+            capture_output=True,
+            text=True,
+            timeout=600,
         )
         return done.returncode, done.stdout + done.stderr
 

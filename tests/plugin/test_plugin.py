@@ -11,7 +11,7 @@ def statuses(file):
 def test_a_failure_fits_one_screen_and_can_be_run_again(drop_in, run_pytest):
     drop_in("unscaled")
     status, text = run_pytest("-k", "runs or sdpa")
-    assert status == 1 and len(text.splitlines()) <= 30
+    assert status == 1 and len(text.splitlines()) <= 40
     assert text.count("error[scale-missing]") == 1 and "Traceback" not in text and "FAILURES" not in text
     assert re.match(
         r"FAILED implementations.unscaled.py: \d+ of \d+ checks passed", text.rpartition(" in ")[2].split("\n", 1)[1]
@@ -24,6 +24,15 @@ def test_a_failure_fits_one_screen_and_can_be_run_again(drop_in, run_pytest):
     status, text = run_pytest("--lf")
     assert status == 1 and "rerun previous 1 failure" in text and "= 2 failed in" in text
     assert "error[scale-missing]" in text and "Python cannot read this line" in text
+
+
+def test_pdb_stops_on_the_learners_line_and_leaves_other_tests_to_pytest(drop_in, run_pytest, project):
+    drop_in("unscaled")
+    (project / "test_other.py").write_text("def test_it():\n    local = 41\n    assert not local\n")
+    typed = "p local + 1\nc\np 'x is', tuple(x.shape)\nq\n"
+    status, text = run_pytest("test_other.py", "properties", "--pdb", "-k", "test_it or sdpa", typed=typed)
+    assert "(Pdb) 42" in text and "unscaled.py(12)forward()\n-> scores = q @" in text and "('x is', (1, 2, 2))" in text
+    assert status == 2 and "Quitting debugger" in text and "Traceback" not in text
 
 
 def test_two_workers_give_one_report_for_each_file(drop_in, run_pytest, project):

@@ -34,6 +34,7 @@ def finding_of(
         confirmed=cause.confirmed or (fault.confirmed if fault else ""),
         snippet=snippet(path, subject.name, check, case or subject.probe),
         heatmaps=cause.heatmaps,
+        case=asdict(case or subject.probe),
     )  # fmt: skip
 
 

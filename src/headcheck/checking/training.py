@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Collection
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 
+from ..diagnosis.shapes import shapes_of
 from ..faults import FAULTS
 from ..guard import Timeout, guarded
 from ..harness import Case, Crash, NotApplicable, Unbound
@@ -157,6 +158,8 @@ class TrainingChecks:
             evidence="" if crashed else str(failure.error),
             confirmed=fault.confirmed if fault else "",
             snippet=snippet(self.program.path, *key, failure.case),
+            case=asdict(failure.case),
+            shapes=shapes_of(failure.error, self.program, {}) if isinstance(failure.error, Crash) else None,
         )  # fmt: skip
 
 

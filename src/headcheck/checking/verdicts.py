@@ -14,6 +14,7 @@ from ..suite import Invariant, Mismatch
 from ..suite.driving import Attempt
 from ..suite.invariant import invariants_of
 from .attempts import Attempts
+from .exhibits import with_exhibits
 from .findings import finding_of
 
 
@@ -99,4 +100,6 @@ class Verdicts:
                 seen = cause.shows(attempt.case)
             if isinstance(seen, str) and item.short.startswith(("matches", "is_wired")):  # of this stage, not the first
                 attempt = replace(attempt, error=Mismatch(seen))
-        return finding_of(cause, self.severity(cause.fault), subject, item, attempt, self.path)
+        finding = finding_of(cause, self.severity(cause.fault), subject, item, attempt, self.path)
+        is_shown = finding.severity == "error" and not item.marks  # a check with a mark trains, and is slow to repeat
+        return with_exhibits(finding, cause, trial, failed[item], attempt) if is_shown else finding

@@ -34,6 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--strict", action="store_true", help="fail on warnings too")
     add("--assignment", metavar="NAME_OR_FILE", help="check against an assignment, and show its score")
     add("--watch", action="store_true", help="check again at every save, until Ctrl-C")
+    add("--pdb", action="store_true", help="stop in the debugger on the first error's line, with its smallest input")
     add("--thorough", action="store_true", help="hundreds of examples and larger sizes, for a last check")
     add("--training", action="store_true", help="add the slower checks that train the model")
     add("--device", default="cpu", help="where to run the code, such as cuda (default: cpu)")
@@ -44,6 +45,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     objections = [path_objection(Path(path)) for path in args.paths]
     objections += [files.objection(target) for target in (args.json, args.html) if target]
+    objections.append("--pdb and --watch cannot be used together. Leave one out." * (args.pdb and args.watch))
     if any(objections):
         raise UsageError("\n".join(filter(None, objections)))
     checker = Checker(args)
@@ -54,6 +56,8 @@ def run(args: argparse.Namespace) -> int:
             return watch(checker)
         reports = checker.examine(checker.paths)
         checker.publish(reports)
+        if args.pdb:
+            checker.debug(reports)
         return exit_status(reports)
     except SetupError as error:
         raise UsageError(str(error)) from None
@@ -124,6 +128,26 @@ class Checker:
             print(terminal.closing(report, console.style()), flush=True)
             if self.assignment:
                 print(f"  {self.assignment.score_line(report)}", flush=True)
+
+    def debug(self, reports: list[Report]) -> None:
+        """The children have no terminal, so the code of the first error is run again in this process."""
+        errors = ((r.path, finding) for r in reports for finding in r.findings if finding.severity == "error")
+        path, finding = next(errors, ("", None))
+        if finding is None:
+            return
+        if finding.case is None:  # it may have brought a child down
+            print("\nThe debugger has nowhere to stop: the first error comes with no input to run.")
+            return
+        import torch
+
+        from headcheck.checking import Examination
+        from headcheck.checking.debugging import debug
+        from headcheck.guard import diverted
+
+        torch.set_num_threads(1)
+        print(flush=True)
+        with diverted():
+            debug(Examination(path, _options(self.request, self.args.assignment, path)), finding)
 
     def _show(self, report: Report) -> None:
         console.status()

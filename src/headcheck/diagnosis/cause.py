@@ -14,6 +14,7 @@ from ..results import Heatmaps
 from ..stages import Anatomy, Attention, Part
 from ..suite.driving import Attempt
 from ..tracing import Call, Op, Spot, Value
+from .parting import Parting
 
 
 @dataclass
@@ -26,6 +27,7 @@ class Cause:
     shows: Callable[[Case], object] = lambda case: True  # whether it shows on a case, or its evidence there
     heatmaps: Heatmaps | None = None
     confirmed: str = ""  # in place of the catalogue's
+    tensors: Callable[[Case], Parting | None] = lambda case: None  # the wrong one and the right one, on a case
 
 
 @dataclass(eq=False)

@@ -20,6 +20,7 @@ from ..suite import Mismatch, design_of
 from ..tracing import Spot
 from . import attention_lines, joins, layers, positions
 from .cause import Cause, Scene
+from .parting import Parting, parting
 
 MATCHES = ("matches_sdpa", "matches_pytorch", "keys_may_be_another_sequence", "is_wired_right", "runs")
 LEAKS = ("future_tokens_do_not_leak", *MATCHES)
@@ -162,9 +163,8 @@ def _cause(scene: Scene, seen: Seen, fault: str | None) -> Cause:
     checks = ("is_wired_right", *MATCHES) if verdict.stage == "join" else SHOWN_BY.get(fault or "", MATCHES)
     shows = partial(_evidence, scene, verdict)
     message = "" if fault else verdict.message
-    return Cause(
-        fault, _line(scene, seen, fault) or scene.own_spot, message, checks, seen.unit.case, shows, _heatmaps(seen)
-    )
+    spot, tensors = _line(scene, seen, fault) or scene.own_spot, partial(_tensors, scene, verdict)
+    return Cause(fault, spot, message, checks, seen.unit.case, shows, _heatmaps(seen), tensors=tensors)
 
 
 def _line(scene: Scene, seen: Seen, fault: str | None) -> Spot | None:
@@ -191,6 +191,13 @@ def _evidence(scene: Scene, verdict: Verdict, case: Case) -> str:
         return ""
     same = (v for v in verdicts if v.stage == verdict.stage and v.fails)
     return next((v.message for v in same if not verdict.faults or set(v.faults) & set(verdict.faults)), "")
+
+
+def _tensors(scene: Scene, verdict: Verdict, case: Case) -> Parting | None:
+    """From the first layer in which the same stage goes wrong."""
+    judged = scene.subject.build(case).judged()
+    same = (v for v in judged.verdicts if v.stage == verdict.stage and v.fails)
+    return next((parting(v, judged) for v in same if not verdict.faults or set(v.faults) & set(verdict.faults)), None)
 
 
 def _heatmaps(seen: Seen) -> Heatmaps | None:

@@ -89,6 +89,11 @@ def statistics_of(part: Norm, tolerance: float = 2e-5) -> Statistics | None:
     return next((found for found in plain if floors and agree(found(rows[0]), results[0], 10 * tolerance)), None)
 
 
+def standardised(part: Norm) -> Tensor:
+    """What a hand-written norm made of its input, before its gain and bias."""
+    return _bare(part, numbers(part.source.data))
+
+
 def _library(part: Norm) -> Statistics:
     op = part.ops[0]
     eps = op.argument(4, "eps", 1e-5) if op.name == "layer_norm" else op.argument(3, "eps")

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections import deque
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from ..kinds import WHOLE
 from ..loading import Definition
 from .building.recipe import Recipe
+from .calling.inputs import Inputs
 from .calling.masks import MaskForm
 from .calling.signature import UNBATCHED, Signature
 from .case import PROBE, VOCABULARY, Case, Size
@@ -55,7 +57,12 @@ class Memo:
     instances: dict[tuple[Size, bool | None], Instance] = field(default_factory=dict)
     units: dict[tuple[Case, str], Unit] = field(default_factory=dict)
     facts: dict[str, Any] = field(default_factory=dict)
+    fed: deque[Inputs] = field(default_factory=lambda: deque(maxlen=2))  # the latest, for a finding to show
     halted: Exception | None = None  # a check ran out of time, and so would every other
+
+    def note(self, inputs: Inputs) -> None:
+        if not self.fed or self.fed[-1] is not inputs:
+            self.fed.append(inputs)
 
 
 @dataclass(frozen=True, eq=False)

@@ -65,6 +65,7 @@ class Unit:
     # Running
 
     def __call__(self, inputs: Inputs, gradients: bool = False) -> Tensor:
+        self.subject.memo.note(inputs)
         if gradients:
             return self.afresh(inputs, gradients)
         if inputs not in self._outputs:
@@ -175,6 +176,7 @@ class Unit:
     def judged(self, inputs: Inputs | None = None) -> Judgement:
         """The verdicts on each stage of a run, by default on the usual input."""
         inputs = inputs or self.input()
+        self.subject.memo.note(inputs)
         if inputs not in self._judgements:
             self._judgements[inputs] = judge(self, inputs)
         return self._judgements[inputs]
@@ -206,6 +208,7 @@ class Unit:
 
     def _ready_for(self, inputs: Inputs) -> tuple[dict[str, Any], dict[str, Array]]:
         """The arguments. A cache that is kept in the module must fit them, and not be tied to the last call's graph."""
+        self.subject.memo.note(inputs)
         found = arguments(self, inputs)
         if not inputs.options.get("offset"):
             self.subject.recipe.set_up_caches(self.instance.build, len(inputs.x))

@@ -9,6 +9,7 @@ from __future__ import annotations
 import pytest
 
 from headcheck.plugin.collecting import Collector
+from headcheck.plugin.debugging import Debugging
 from headcheck.plugin.options import Settings, add_options
 from headcheck.plugin.summary import Summary
 from headcheck.reports.words import KINDS
@@ -24,5 +25,6 @@ def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "training: slower checks that train the model; run only when asked for")
     settings = Settings(config)
     config.pluginmanager.register(Collector(settings), "headcheck-collector")
+    config.pluginmanager.register(Debugging(), "headcheck-debugging")
     if not hasattr(config, "workerinput"):
         config.pluginmanager.register(Summary(settings), "headcheck-summary")

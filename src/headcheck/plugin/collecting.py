@@ -37,6 +37,7 @@ class Implementation:
         self.path, self.label = path, settings.label(path)
         self._sent: str | None = None
         self._trouble = ""
+        self._debugged: list[Finding] = []
         self._examination: Examination | None = None
         options = settings.options(path)
         self._assignment = settings.assignment
@@ -64,6 +65,17 @@ class Implementation:
             return CheckResult(check.id, check.component, "unchecked", reason=mishaps.describe(error)), []
         told = self._assignment.cut(one) if self._assignment else one
         return told.checks[0], told.findings
+
+    def new_to_debug(self, findings: list[Finding]) -> Finding | None:
+        """One cause fails many checks, and the debugger stops for it once."""
+        return next((finding for finding in findings if finding not in self._debugged), None)
+
+    def debug(self, finding: Finding) -> bool:
+        """False if the user quit."""
+        from headcheck.checking.debugging import debug
+
+        self._debugged.append(finding)
+        return self._examination is None or debug(self._examination, finding)
 
     def news(self) -> str | None:
         """The report so far as JSON, unless it has the same findings, components and gaps as when last asked."""
@@ -93,9 +105,10 @@ class CheckItem(pytest.Item):
         super().__init__(**rest)
         self.implementation, self.check, self.rank = implementation, check, rank
         self.parcel: dict[str, Any] | None = None
+        self.findings: list[Finding] = []
 
     def runtest(self) -> None:
-        result, findings = self.implementation.run(self.check)
+        result, self.findings = self.implementation.run(self.check)
         self.parcel = {
             "path": self.implementation.path,
             "process": os.environ.get("PYTEST_XDIST_WORKER", ""),
@@ -104,7 +117,8 @@ class CheckItem(pytest.Item):
         }
         reason = words.clean(result.reason)
         if result.outcome == "failed":
-            raise CheckFailed("\n\n".join(terminal.describe(finding) for finding in findings) or reason)
+            style = terminal.Style(width=79)
+            raise CheckFailed("\n\n".join(terminal.describe(one, style=style) for one in self.findings) or reason)
         if result.outcome == "unchecked":
             raise CheckFailed(f"unchecked: {reason}")
         if result.outcome != "passed":

@@ -6,7 +6,7 @@ import textwrap
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
-from headcheck.reports import gaps, training, words
+from headcheck.reports import exhibits, gaps, training, words
 from headcheck.results import Component, Finding, Report
 
 MOST_IN_BRIEF = 6  # entries of any one list, unless verbose
@@ -99,6 +99,7 @@ def describe(finding: Finding, *, verbose: bool = False, rerun: Rerun | None = N
     if finding.code:
         lines.append(_code(finding.code, 4))
     lines += [style.wrap(text, 2) for text in [finding.message, *words.details(finding)]]
+    lines += [f"  {line}" for line in exhibits.lines(finding, max(style.width, 60) - 2)]
     if verbose and finding.snippet:
         lines += ["  To see it yourself, run this after your code:", _code(finding.snippet, 6)]
     if finding.fault:

@@ -21,6 +21,8 @@ tolerance: ContextVar[float] = ContextVar("tolerance", default=3e-5)
 class Mismatch(AssertionError):
     """An invariant does not hold."""
 
+    compared: tuple[Tensor, Tensor] | None = None  # the learner's and the expected, where it is two tensors that differ
+
 
 class NoEffect(Mismatch):
     """The positive half of an invariant does not hold. That confirms no fault by name."""
@@ -43,7 +45,14 @@ def assert_same(yours: Tensor, expected: Tensor, source: str = "expected", slack
     require(
         yours.shape == expected.shape, f"Yours has the shape {tuple(yours.shape)}, {source} {tuple(expected.shape)}."
     )
-    yours, expected = yours.detach().flatten(), expected.detach().flatten()
+    try:
+        _assert_close(yours.detach().flatten(), expected.detach().flatten(), source, allowed)
+    except Mismatch as mismatch:
+        mismatch.compared = yours, expected
+        raise
+
+
+def _assert_close(yours: Tensor, expected: Tensor, source: str, allowed: float) -> None:
     if yours.isnan().any() or expected.isnan().any():
         at = int((yours.isnan() | expected.isnan()).long().argmax())
         raise NotFinite(f"Yours {show(yours[at])}, {source} {show(expected[at])}.")

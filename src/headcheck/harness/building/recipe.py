@@ -60,6 +60,10 @@ class Recipe:
         fresh: dict[str, Any] = {"values": {}, "flips": {}, "supplier": None, "_builds": {}}
         return replace(self, hints=self.hints | hints, dtype=dtype or self.dtype, **fresh)
 
+    def anew(self) -> Recipe:
+        """The same, with nothing built yet."""
+        return replace(self, _builds={})
+
     def build(self, size: Size) -> Build:
         if size not in self._builds:
             try:
