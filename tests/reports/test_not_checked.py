@@ -30,6 +30,11 @@ def test_nothing_is_claimed_where_nothing_was_measured(clean):
     assert "Not checked: all of it" in terminal.render(replace(clean, components=[], not_checked=[]))
 
 
+def test_code_that_ran_and_could_not_be_judged_counts(clean):
+    clean.checks[1] = replace(clean.checks[1], outcome="unchecked", reason="It has a step of its own.")
+    assert "Not checked: some of Attend." in terminal.render(replace(clean, not_checked=[]))
+
+
 def test_the_json_holds_them(gappy):
     assert serial.to_data(gappy)["not_checked"][0].items() >= {"file": "gpt.py", "line": 4, "last_line": 5}.items()
     assert serial.loads(serial.dumps([gappy])) == [gappy]

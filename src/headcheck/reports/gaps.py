@@ -17,9 +17,10 @@ def summary(report: Report, width: int) -> str:
 
 def in_words(report: Report, most_names: int = _MOST_NAMES) -> str:
     gaps = report.not_checked or []
-    if not gaps:
-        return "nothing; the checks ran every class and function in full" if report.components else "all of it"
     names = [gap.name for gap in gaps if gap.extent == "definition"]
+    names += [f"some of {name}" for name in words.unchecked(report) if name and name not in names]
+    if not gaps and not names:
+        return "nothing; the checks ran every class and function in full" if report.components else "all of it"
     shown, others = names[:most_names], len(names[most_names:])
     lines = sum(gap.last_line - gap.place.line + 1 for gap in gaps if gap.extent == "lines")
     branches = sum(gap.extent == "branch" for gap in gaps)
