@@ -67,7 +67,7 @@ def tables(scene: Scene) -> Iterator[Cause]:
     elif kind in WHOLE and not scene.part_failed("positions") and adds_positions(unit):
         if source_lacks_positions(unit):
             yield Cause("position-never-added", _lookup_line(scene, "memory"), checks=("positions_matter",))
-        elif not tables_in(unit.wiring.main):
+        elif not tables_in(unit.wiring.main) and not any(verdict.fails for verdict in unit.judged().of_ends):
             lost = scene.where_discarded([weight.array for weight in position_tables(unit)])
             yield Cause("position-never-added", lost or _lookup_line(scene, "x"), checks=("positions_matter",))
 

@@ -73,7 +73,8 @@ def explain(scene: Scene) -> Iterator[Cause]:
             unnamed[group] = Cause(None, None)
         elif group not in unnamed:
             unnamed[group] = _cause(scene, seen, None)
-    yield from named.values()
+    told_of = {cause.spot: cause.fault for causes in scene.parts.values() for cause in causes}
+    yield from (cause for cause in named.values() if told_of.get(cause.spot, cause.fault) == cause.fault)
     yield from (cause for cause in unnamed.values() if cause.spot)
 
 
@@ -104,6 +105,8 @@ def _confirmed(scene: Scene, seen: Seen, runs: list[tuple[Unit, Judgement]]) -> 
     fault, layer = seen.verdict.faults[0], seen.layer
     if layer is not None and seen.verdict.stage == "scores" and fault.startswith("scale"):
         return _scale_at_another_size(scene, seen, layer)
+    if fault == "samples-mixed" and seen.verdict.stage == "mix":
+        return fault if scene.failed("samples_are_independent") else None
     if fault not in ("causal-dropped", "mask-dropped") or layer is None or layer.sight is None:
         return "causal-inverted" if fault == "causal-negated" else fault
     # A mask that has no effect on one run has several causes. The other runs tell them apart.

@@ -8,7 +8,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from ..stages.ops import constants
+from ..stages.ops import EXPONENTIALS, constants, number
 from ..tracing import Op, ancestors
 from .heads import Sight
 from .layer import Layer
@@ -77,7 +77,19 @@ def measure(layer: Layer) -> list[Verdict]:
             return [slip("mask", "mask-fill-near-zero", evidence, _masking(layer)[-1])]
         too_high = broken("mask", f"{evidence} That is too high to hide it.", _masking(layer)[-1])
         return [too_high] if fill.max() > FAINT else []
+    fills = {} if layer.core.direct else written_fills(layer)
+    for op, fill_value in fills.items():  # attention in tiles never holds its scores whole
+        if abs(fill_value) <= 1 and (~asked & ~layer.hidden & layer.real).any():
+            layer.marked = layer.hidden | ~asked
+            return [slip("mask", "mask-fill-near-zero", f"A hidden key's score is {show(fill_value)}.", op)]
     return list(_added(layer, flat))
+
+
+def written_fills(layer: Layer) -> dict[Op, float]:
+    """The steps that write one number over some scores, before these become weights."""
+    end = next((op.index for op in layer.steps if op.name in EXPONENTIALS), 0)
+    steps = [op for op in _masking(layer) if op.name in ("masked_fill", "where") and op.index < end]
+    return {op: fill for op in steps for fill in map(number, op.args[1:]) if fill is not None}
 
 
 def _masking(layer: Layer) -> list[Op]:

@@ -9,7 +9,7 @@ import torch
 
 from ..stages.ops import ACTIVATIONS, CONTRACTIONS, LAYOUT, RESHAPES, factor, is_projection
 from ..stages.owners import NOBODY, owners, readings, rows_of
-from ..tracing import Op
+from ..tracing import Op, Value
 from .layer import Layer
 from .scores import late_factor
 from .tolerance import agree
@@ -70,11 +70,19 @@ def _merged(layer: Layer) -> Iterator[Verdict]:
     layer.features.update(["gate"] * bool(gates))
     new = new_in(steps, KNOWN) + [op for op in steps if _weighs(op) and op not in gates]
     if not _tokens_stay_theirs(layer, bool(gates)):
-        reshapes = [op for op in steps if op.name in RESHAPES]
-        if new or not reshapes or (gates and _tokens_stay_theirs(layer, False) and not _is_viewed(layer)):
+        reshapes, out = [op for op in steps if op.name in RESHAPES], layer.part.projections["out"]
+        out = [op for op in out if reshapes and op.index < reshapes[-1].index]
+        if (
+            new
+            or not reshapes
+            or _is_left_in_pieces(layer)
+            or (gates and _tokens_stay_theirs(layer, False) and not _is_viewed(layer))
+        ):
             yield lawful("mix", "It mixes its tokens again after the weights", new or gates or steps)
         elif gates and _tokens_stay_theirs(layer, False):
             yield broken("mix", "A token's output is gated by numbers from other tokens.", gates[0])
+        elif out and _tokens_stay_theirs(layer, False, out[0].live_inputs[0]):  # the heads were merged rightly
+            yield slip("mix", "samples-mixed", "A token's output is put in another's place.", reshapes[-1])
         else:
             yield slip(
                 "mix", "merge-heads-no-transpose", "A token's output holds numbers that belong to others.", reshapes[-1]
@@ -85,6 +93,14 @@ def _merged(layer: Layer) -> Iterator[Verdict]:
         yield lawful("mix", "It works on its mixed values by steps of its own", new)
     else:
         yield from _unscaled(layer, [op for op in layer.part.paths["merge"] if factor(op) is not None])
+
+
+def _is_left_in_pieces(layer: Layer) -> bool:
+    """With no projection, and more rows than tokens: what joins them comes later, and is not known."""
+    assert layer.part is not None
+    output, tokens = layer.part.output, layer.core.tokens["query"]
+    rows = output.size // output.data.shape[-1]
+    return not layer.part.projections["out"] and not layer.frame.bare and rows > tokens.samples * tokens.length
 
 
 def _weighs(op: Op) -> bool:
@@ -103,7 +119,7 @@ def _is_viewed(layer: Layer) -> bool:
     )
 
 
-def _tokens_stay_theirs(layer: Layer, with_gate: bool) -> bool:
+def _tokens_stay_theirs(layer: Layer, with_gate: bool, end: Value | None = None) -> bool:
     part, view, tokens = layer.part, layer.core.views["mixed"], layer.core.tokens["query"]
     assert part is not None
     index = view.index.reshape(tokens.samples, -1, *view.index.shape[2:])
@@ -118,11 +134,12 @@ def _tokens_stay_theirs(layer: Layer, with_gate: bool) -> bool:
     sources, source = list(view.values), part.sources[layer.core.side("query")]
     if with_gate:
         sources, labels = [*sources, source], [*labels, tokens.ids[rows_of(source)]]
-    found = owners(sources, labels, [part.output])[0]
-    for reading in readings(part.output, tokens.samples, layer.frame.time_first):
+    end = end or part.output
+    found = owners(sources, labels, [end])[0]
+    for reading in readings(end, tokens.samples, layer.frame.time_first):
         if reading.length == tokens.length and reading.samples % tokens.samples == 0:
             wanted = reading.sample * tokens.samples // reading.samples * tokens.length + reading.position
-            if ((found == wanted[rows_of(part.output)]) | (found == NOBODY)).all():
+            if ((found == wanted[rows_of(end)]) | (found == NOBODY)).all():
                 return True
     return layer.frame.bare is not None and bool(((found >= 0) | (found == NOBODY)).all())
 

@@ -65,7 +65,7 @@ class Memo:
             self.fed.append(inputs)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Harness:
     definition: Definition
     name: str

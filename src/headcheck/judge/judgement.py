@@ -7,6 +7,7 @@ from functools import cached_property
 
 from ..forms import Frame, Layer, Sight, Verdict, embed, head, join, norm, token_map
 from ..stages import Anatomy, Attention, Wiring, wire
+from ..stages.dissect import calls_of
 from .layers import judge_layer
 from .measuring import is_finite, measured
 
@@ -29,8 +30,15 @@ class Judgement:
         if frame.bare is not None:
             return [judge_layer(self._only_attention, frame, "self", anatomy.norms if anatomy else [])]
         assert anatomy is not None
-        parts = filter(is_finite, anatomy.attentions)
-        return [judge_layer(part, frame, self.wiring.role_of(part), anatomy.norms) for part in parts]  # type: ignore[arg-type]
+        found = []
+        for part in filter(is_finite, anatomy.attentions):
+            assert isinstance(part, Attention)
+            role = self.wiring.role_of(part)
+            whole = judge_layer(part, frame, role, anatomy.norms)
+            pieces = calls_of(part, anatomy) if whole[0] is None and not frame.sights else []
+            found += [whole] * (not pieces)
+            found += [judge_layer(p, replace(frame, batch=len(p.source.data)), role, anatomy.norms) for p in pieces]
+        return found
 
     def under(self, sight: Sight, role: str = "self") -> Judgement:
         """The same run, had it been asked for another pattern."""

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from ..tracing import Value
-from .ops import LAYOUT, is_bias
+from ..tracing import Op, Value
+from .ops import CASTS, LAYOUT, is_bias
 from .parts import Anatomy
 
 
@@ -21,12 +21,14 @@ def end_of_body(anatomy: Anatomy) -> Value:
             end = value = norms[value]
         elif reader is not None and reader.name == "add" and not is_bias(reader):
             end = value = reader.outputs[0]
-        elif (
-            reader is not None
-            and reader.name in LAYOUT
-            and reader.outputs[0].data.shape == value.data.shape
-            and reader.name != "getitem"
-        ):
+        elif reader is not None and reader.name == "mul" and len(reader.live_inputs) > 1 and end is part.output:
+            return anatomy.output  # its last block is not over: the branch is gated before it is joined
+        elif reader is not None and (reader.name in CASTS or (reader.name in LAYOUT and _keeps(reader, value))):
             value = reader.outputs[0]
         else:
             return end
+
+
+def _keeps(op: Op, value: Value) -> bool:
+    """Whether a layout leaves each token's vector as it is."""
+    return op.name == "unsqueeze" or (op.name != "getitem" and op.outputs[0].data.shape == value.data.shape)

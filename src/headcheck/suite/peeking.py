@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from ..forms import Layer
+from ..forms.mask import written_fills
 from ..harness import Harness, Inputs, NotApplicable, Unit
 from ..harness.case import WINDOW
 from ..harness.text import names
@@ -51,6 +52,8 @@ def dropout_on_scores(unit: Unit) -> Op | None:
 
 def mask_fill(layer: Layer) -> float:
     """The highest number that stands in for a hidden score."""
+    if not layer.core.direct:
+        return max(written_fills(layer).values(), default=-torch.inf)
     flat = layer.core.at(0.0)[0]
     fills = flat[layer.hidden & (flat < -10)]
     return float(fills.max()) if len(fills) else -torch.inf

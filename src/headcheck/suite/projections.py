@@ -9,7 +9,7 @@ from ..forms import Layer
 from ..stages import Anatomy, Attention
 from ..stages.ops import LAYOUT, is_bias, is_projection
 from ..stages.parts import weights_in
-from ..tracing import Op, Value, numbers
+from ..tracing import Op, Value, numbers, tensor
 
 
 def groups_of(heads: Tensor) -> list[int]:
@@ -57,8 +57,11 @@ def share_of_use(anatomy: Anatomy, projection: Op) -> float:
         or whole in values
     ):
         return 1.0
-    read = torch.cat([torch.zeros(0), *(numbers(value.data).flatten() for value in values)])
-    return float(torch.isin(numbers(whole.data), read).double().mean()) or 1.0
+    made = numbers(whole.data).flatten()
+    used = torch.zeros_like(made, dtype=torch.bool)
+    for value in values:  # a cast on the way rounds the numbers
+        used |= torch.isin(made.to(tensor(value.data).real.dtype).double(), numbers(value.data).flatten())
+    return float(used.double().mean()) or 1.0
 
 
 def has_spare_channels(anatomy: Anatomy, part: Attention) -> bool:

@@ -16,7 +16,7 @@ Spot = tuple[str, int]  # a code object's file name, and a line
 ARRAY_TYPES = (Tensor, np.ndarray)
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, slots=True, repr=False)
 class Value:
     """One array at one moment. Changing it in place makes a new value."""
 
@@ -52,7 +52,7 @@ class Value:
         return int(self.data.numel() if isinstance(self.data, Tensor) else self.data.size)
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, slots=True, repr=False)
 class Op:
     """One array operation. Values stand in `args` and `kwargs` where the arrays were."""
 
@@ -75,7 +75,7 @@ class Op:
         return self.args[position] if position < len(self.args) else self.kwargs.get(name, default)
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, slots=True, repr=False)
 class Call:
     """One call of a function or method of the learner's. A trace's root stands for the whole run."""
 
@@ -105,7 +105,7 @@ class Call:
             call = call.parent
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)  # a graph's own repr would follow every path through it
 class Trace:
     inputs: dict[str, Value] = field(default_factory=dict)
     ops: list[Op] = field(default_factory=list)

@@ -225,7 +225,7 @@ def _layouts(subject: Harness, signature: Signature, call: Call | None, tokens: 
         ranks = [max(ranks[0], 2)]
     layouts = [layout for rank in ranks for layout in LAYOUTS_BY_RANK[rank]]
     if call is not None and ranks == [4] and call.values[signature.having("x")[0]].data.shape[1] == PROBE.length:
-        layouts.reverse()  # the file itself passes the tokens before the heads
+        return layouts[::-1]  # the file passes the tokens before the heads, which may be the caller's slip
     if (
         call is not None
         and ranks == [4]

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import ast
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import product
 
 from ...forms import Layer, Sight, Verdict
+from ...forms.verdict import broken
 from ...kinds import PAIRED
 from ...stages import Anatomy
-from ...stages.ops import number
+from ...stages.ops import constants, number
 from ...tracing import Call
 from ..calling.masks import ENCODINGS, FULL_SHAPES, PADDING_SHAPES, MaskForm, shape_of
 from ..calling.signature import UNBATCHED, Signature
@@ -60,6 +62,8 @@ def find_masks(subject: Harness, call: Call | None) -> Harness:
     signature = subject.signature
     for name in signature.having("mask"):
         forms = _forms(signature, subject.kind, name, call, subject.root.probe if subject.root else subject.probe)
+        if _is_declared_boolean(subject, name):
+            forms = [form for form in forms if not form.encoding.startswith("add")]
         if subject.causal == "always" and signature.tokens:  # it needs no mask to be causal, so this one is for padding
             forms.sort(key=lambda form: not form.is_padding)
         if subject.kind in PAIRED and not names.matches(".*(tgt|trg|self|slf|causal|look|target|dec).*", name):
@@ -90,12 +94,20 @@ def _best(subject: Harness, forms: list[MaskForm]) -> tuple[int, Harness | None]
             try:
                 unit = candidate.build(case)
                 layer, verdicts = unit.judged(unit.masked(unit.input(), [form])).masking(form.reach[0])
+                if layer is not None and _adds_an_axis(layer):
+                    verdicts = [broken("mask", "The mask has more axes than the scores.", None)]
             except (Crash, Hollow, Unbound, NotApplicable):
                 continue
             ranked[form] = UNSEEN if layer is None else max(map(_rank, verdicts), default=_acts(layer)), candidate
             if ranked[form][0] == RIGHT:
                 return ranked[form]
     return min(ranked.values(), key=lambda pair: pair[0], default=(UNSEEN, None))
+
+
+def _adds_an_axis(layer: Layer) -> bool:
+    """Broadcasting accepts a mask with too many axes, and every later step then counts its axes wrongly."""
+    steps = [op for op in layer.steps if constants(op) and op.live_inputs]
+    return any(op.outputs[0].data.ndim > op.live_inputs[0].data.ndim for op in steps)
 
 
 def _acts(layer: Layer) -> int:
@@ -114,6 +126,18 @@ def _rank(verdict: Verdict) -> int:
 
 def _is_read(subject: Harness, name: str) -> bool:
     return any(isinstance(node, ast.Name) and node.id == name for node in nodes(subject.definition.node))
+
+
+def _is_declared_boolean(subject: Harness, name: str) -> bool:
+    """By its annotation, or by its own entry in a docstring. Unlike a comment, that states the interface."""
+    entries = []
+    for node in nodes(subject.definition.node):
+        if isinstance(node, ast.arg) and node.arg == name and node.annotation:
+            entries.append(ast.unparse(node.annotation))
+        elif isinstance(node, ast.FunctionDef):
+            entries += re.findall(rf"^\W*(?:param )?{name}\b\s*[:(-].*", ast.get_docstring(node) or "", re.MULTILINE)
+    said = " ".join(entries).lower()
+    return "bool" in said and not re.search("float|add|inf|bias", said)
 
 
 def token_padding(subject: Harness, anatomy: Anatomy) -> list[MaskForm]:

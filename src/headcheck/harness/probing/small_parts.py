@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from itertools import product
 
-from ...forms import Sight, agree
+from ...forms import Sight, Verdict, agree
 from ..calling.masks import ENCODINGS, MaskForm
 from ..errors import RUN_FAILURES
 from ..harness import Harness
@@ -20,13 +20,18 @@ def misfit(unit: Unit) -> int:
     output = unit(inputs)
     if subject.kind == "attention":
         both = [unit.judged().under(Sight(causal)).of_attention for causal in (False, True)]
-        return min(min(sum({"slip": 1, "lawful": 2, "broken": 4}[v.outcome] for v in found), 8) for found in both)
+        return min(8, *(sum({v.faults or v: _distance(v) for v in found}.values()) for found in both))
     if output.shape[:2] != inputs.x.shape[:2]:
         return 9
     if subject.kind == "rope":
         return max([0, *({"lawful": 2, "slip": 7, "broken": 8}[v.outcome] for v in turn_verdicts(unit))])
     right = positions_of(unit) is not None if subject.kind == "positions" else agree(output, inputs.x.softmax(-1), 2e-4)
     return 0 if right else 8
+
+
+def _distance(verdict: Verdict) -> int:
+    """Attention across the samples is what a wrong guess at the layout looks like."""
+    return 4 if "samples-mixed" in verdict.faults else {"slip": 1, "lawful": 2, "broken": 4}[verdict.outcome]
 
 
 def is_right_additive(unit: Unit) -> bool:
