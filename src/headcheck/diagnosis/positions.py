@@ -21,7 +21,8 @@ def rotation(scene: Scene) -> Iterator[Cause]:
         return
     counting = (op.spot for op in scene.anatomy.trace.ops if op.name in ("arange", "getitem") and not op.live_inputs)
     lines = {"rope-pairing-mixed": _angles_laid_out(scene), "rope-wrong-axis": next(counting, None)}
-    for verdict in (verdict for verdict in turn_verdicts(scene.unit) if verdict.fails):
+    wide = scene.subject.build(scene.subject.probe.but(head_size=16))  # a share of a narrow head is a single pair
+    for verdict in (verdict for verdict in turn_verdicts(scene.unit) or turn_verdicts(wide) if verdict.fails):
         fault = next(iter(verdict.faults), None)
         spot = lines.get(fault or "") or next((op.spot for op in verdict.ops), scene.own_spot)
         yield Cause(fault, spot, "" if fault else verdict.message, MATCHES)

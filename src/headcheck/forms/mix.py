@@ -96,11 +96,10 @@ def _merged(layer: Layer) -> Iterator[Verdict]:
 
 
 def _is_left_in_pieces(layer: Layer) -> bool:
-    """With no projection, and more rows than tokens: what joins them comes later, and is not known."""
+    """It ends with more rows than tokens, as routed heads do. What joins them comes later, and is not known."""
     assert layer.part is not None
     output, tokens = layer.part.output, layer.core.tokens["query"]
-    rows = output.size // output.data.shape[-1]
-    return not layer.part.projections["out"] and not layer.frame.bare and rows > tokens.samples * tokens.length
+    return not layer.frame.bare and output.size // output.data.shape[-1] > tokens.samples * tokens.length
 
 
 def _weighs(op: Op) -> bool:

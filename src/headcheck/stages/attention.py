@@ -79,7 +79,7 @@ def find_attentions(sites: list[Site], ops: list[Op], norms: list[Norm], stop: s
     """Group the sites that work side by side on one input. Each layer's output is added to `stop`."""
     groups: list[list[Site]] = []
     for site in sites:
-        if groups and _origin(site) is _origin(groups[-1][0]):
+        if groups and _origin(site) is _origin(groups[-1][0]) and not _follows(site, groups[-1][0]):
             groups[-1].append(site)
         else:
             groups.append([site])
@@ -89,6 +89,10 @@ def find_attentions(sites: list[Site], ops: list[Op], norms: list[Norm], stop: s
         stop.add(found[-1].output)
         search.taken.update(found[-1].ops)
     return found
+
+
+def _follows(site: Site, earlier: Site) -> bool:
+    return earlier.mix in flowing_into(site.keys, {_origin(earlier)})
 
 
 def _origin(site: Site) -> Value:

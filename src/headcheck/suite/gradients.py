@@ -11,7 +11,8 @@ from ..forms.verdict import show
 from ..harness import Harness, Inputs, Unit
 from ..harness.text.syntax import methods, words
 from ..stages.owners import noise
-from .compare import assert_same, require
+from .compare import Mismatch, assert_same
+from .projections import same_weights
 
 LARGEST = 100_000  # a weight with more numbers is left out of the slope, to spare memory
 ROUNDINGS = {"round", "sign", "floor", "ceil", "trunc"}  # their true slope is 0, so code supplies another on purpose
@@ -82,7 +83,14 @@ def assert_gradients_are_slopes(unit: Unit) -> None:
     others = [(moved(times * step) - moved(-times * step)) / (2 * times * step) for times in (0.3, 3.0)]
     steady = all(abs(other - slope) < 0.05 * abs(slope - claimed) for other in others)
     rounds = any(op.name in ROUNDINGS for op in unit.anatomy.ops)
-    require(rounds or not steady, f"Your gradient gives a slope of {show(claimed)}, and the output's is {show(slope)}.")
+    if steady and not rounds and not _loops(unit):
+        raise Mismatch(f"Your gradient gives a slope of {show(claimed)}, and the output's is {show(slope)}.")
+
+
+def _loops(unit: Unit) -> bool:
+    """A model that runs its layers again and again may follow the gradient through the last rounds alone."""
+    layers = unit.anatomy.attentions
+    return any(same_weights(layers[0], later) for later in layers[1:])
 
 
 def assert_matches(unit: Unit, twin: Callable[[Inputs], Tensor]) -> None:

@@ -22,7 +22,8 @@ def weights_meant_for_use(unit: Unit) -> list[Weight]:
     touched = {id(value.data) for op in unit.anatomy.trace.ops for value in op.inputs}
     reached = {id(value.data) for op in ancestors([unit.anatomy.output]) for value in op.inputs}
     if unit.subject.tapped:
-        return [weight for weight in unit.instance.weights if id(weight.array) in reached]
+        flowing = reached - _only_choosing(unit)
+        return [weight for weight in unit.instance.weights if id(weight.array) in flowing]
     trace = unit.anatomy.trace
     returned = ancestors(filter(None, map(trace.value_of, arrays_in(trace.result))))
     elsewhere = {id(value.data) for op in returned for value in op.inputs} - reached  # in a second result
