@@ -17,6 +17,7 @@ from ..suite import Invariant
 from ..suite.invariant import invariants_of
 from ..suite.training import Failure, Search
 from ..training import Part, Slip, find, has_a_model
+from ..training.finding import LAYERS
 from .findings import snippet
 from .options import Options
 
@@ -77,7 +78,13 @@ class TrainingChecks:
         """The model's report with these parts in it. Its checks already include theirs."""
         parts, listed = self._found.parts, self._found.listed
         mine = [v.finding for key in self._checks if (v := self._verdicts.get(key)) and v.finding]
-        findings = sorted([*report.findings, *mine], key=lambda f: ("error", "warning", "note").index(f.severity))
+        theirs = list(report.findings)
+        for finding in list(mine):
+            if same := next((other for other in theirs if self._is_echo(finding, other)), None):
+                mine.remove(finding)
+                also = [(finding.component, finding.check), *finding.explains]
+                theirs[theirs.index(same)] = replace(same, explains=[*same.explains, *also])
+        findings = sorted([*theirs, *mine], key=lambda f: ("error", "warning", "note").index(f.severity))
         keys = {source_key(finding.place) for finding in mine if finding.place}
         told = {part.definition.place for part in parts} | {entry.place for entry in listed}
         return replace(
@@ -87,6 +94,16 @@ class TrainingChecks:
             ignored=[*listed, *(entry for entry in report.ignored if entry.place not in told)],
             sources=report.sources | {key: text for key, text in self.program.sources.items() if key in keys},
         )
+
+    def _is_echo(self, finding: Finding, other: Finding) -> bool:
+        """Whether a check of the model has already blamed the small layer that a finding is about."""
+        part, place = self._checks[finding.component, finding.check][0], other.place
+        if not isinstance(part, LAYERS) or place is None or other.severity != "error":
+            return False
+        start, node = part.definition.place, part.definition.node
+        lines = range(start.line, start.line + (node.end_lineno or 0) - node.lineno + 1)
+        inside = source_key(place) == source_key(start) and place.line in lines
+        return inside if finding.fault is None else finding.fault == other.fault
 
     def _verdict(self, key: _Key) -> _Verdict:
         if key not in self._verdicts:

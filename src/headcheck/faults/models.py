@@ -63,6 +63,14 @@ MODELS = group(
         confirmed="in a freshly built model the two matrices are equal, yet are separate parameters",
     ),
     Fault(
+        "init-units-alike",
+        headline="Every weight of this layer starts at the same number.",
+        why="Units that start alike compute the same thing and get the same gradient, so they never come apart. From "
+        "all zeros, a hidden layer gets no gradient at all.",
+        fix="Draw each weight at random, with a standard deviation near 1 over the root of the number of inputs.",
+        confirmed="a new layer's matrix holds one number",
+    ),
+    Fault(
         "init-logits-too-large",
         headline="The untrained model's loss is far above the log of the vocabulary size.",
         why="A new model should guess about evenly. This one starts out confidently wrong, and spends its first "

@@ -14,6 +14,8 @@ from contextlib import contextmanager
 from types import FrameType
 from typing import Any
 
+import torch
+
 PROBE = "__ran__"  # the builtin that a probe calls
 Mark = tuple[str, int, int, str]  # a file, a node's line and column, and "" or the arm: "true" or "false"
 
@@ -33,9 +35,11 @@ class Coverage:
     def __init__(self) -> None:
         self.ran: set[Mark] = set()  # since `start_over`
         self.built: set[Mark] = set()  # while something was being built
+        self.followed: set[object] = set()  # the kinds of call that a hook has seen through
 
     def start_over(self) -> None:
         """Forget the calls so far. What was built stays in use, and so stays covered."""
+        self.followed.clear()
         self.ran.clear()
 
     @contextmanager
@@ -51,15 +55,29 @@ class Coverage:
 
 
 class LineHook:
-    """For `sys.settrace`. It notes each line of some files as a mark with no column."""
+    """For `sys.settrace`. It notes each line of some files as a mark with no column.
+
+    A hook doubles the time of a small model, so it takes itself off a call that differs from an earlier one only in
+    its tensors' numbers.
+    """
 
     def __init__(self, coverage: Coverage, owns: Callable[[str], bool]) -> None:
-        self._note, self._owns = coverage.ran.add, owns
+        self._note, self._followed, self._owns = coverage.ran.add, coverage.followed, owns
+        self._is_inside = False
 
     def __call__(self, frame: FrameType, event: str, _: Any) -> Any:
         if event == "line":
             self._note((frame.f_code.co_filename, frame.f_lineno, 0, ""))
-        return self if event != "call" or self._owns(frame.f_code.co_filename) else None
+        elif event == "call" and not self._owns(frame.f_code.co_filename):
+            return None
+        elif event == "call" and not self._is_inside:
+            kind = frame.f_code, _outline(dict(frame.f_locals)), torch.is_grad_enabled()
+            if kind in self._followed:
+                sys.settrace(None)
+                return None
+            self._is_inside = True
+            self._followed.add(kind)
+        return self
 
     @contextmanager
     def installed(self) -> Iterator[None]:
@@ -69,6 +87,18 @@ class LineHook:
             yield
         finally:
             sys.settrace(previous)
+
+
+def _outline(value: Any, depth: int = 4) -> object:
+    """All of an argument that code is likely to branch on."""
+    if isinstance(value, dict | list | tuple) and depth:
+        items = value.items() if isinstance(value, dict) else enumerate(value)
+        return tuple((key, _outline(item, depth - 1)) for key, item in items)
+    if isinstance(value, torch.Tensor):
+        return value.shape, value.dtype
+    if isinstance(value, torch.nn.Module):
+        return value.training
+    return value if isinstance(value, int | float | str) else type(value)
 
 
 class Probes(ast.NodeTransformer):

@@ -39,6 +39,10 @@ KINDS = {
     "clip": "gradient clipping",
     "sampler": "sampler",
     "batcher": "batcher",
+    "linear": "linear layer",
+    "embedding": "embedding",
+    "activation": "activation",
+    "dropout": "dropout",
     "loop": "training loop",
 }
 

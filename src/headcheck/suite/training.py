@@ -12,6 +12,8 @@ from ..training import Part
 from ..training.backward import Backward
 from ..training.batchers import Batcher
 from ..training.clipping import Clip
+from ..training.elementwise import Activation, Dropout
+from ..training.layers import Embedding, Linear
 from ..training.losses import Loss, extreme
 from ..training.optimizers import Optimizer
 from ..training.part import TOLERANCE, OtherThing, close
@@ -23,8 +25,8 @@ from .invariant import Invariant
 from .strategies import EXAMPLES, any_case, hypothesis_settings
 
 __all__ = [
-    "TRAINING_KINDS", "Backward", "Batcher", "Clip", "Crash", "Loss", "Optimizer", "Part", "Sample", "Sampler",
-    "Schedule", "close", "extreme", "joined",
+    "TRAINING_KINDS", "Activation", "Backward", "Batcher", "Clip", "Crash", "Dropout", "Embedding", "Linear", "Loss",
+    "Optimizer", "Part", "Sample", "Sampler", "Schedule", "close", "extreme", "joined",
 ]  # fmt: skip
 
 

@@ -19,13 +19,16 @@ from .backward import Backward
 from .batchers import Batcher
 from .calling import Caller
 from .clipping import Clip
+from .elementwise import Activation, Dropout
+from .layers import Embedding, Linear
 from .losses import Loss
 from .optimizers import Optimizer
 from .part import OtherThing, Part
 from .samplers import Sampler
 from .schedules import Schedule
 
-TYPES: tuple[type[Part], ...] = (Backward, Loss, Optimizer, Schedule, Clip, Sampler, Batcher)
+LAYERS: tuple[type[Part], ...] = (Linear, Embedding, Activation, Dropout)
+TYPES: tuple[type[Part], ...] = (Backward, Loss, Optimizer, Schedule, Clip, Sampler, Batcher, *LAYERS)
 KINDS = tuple(kind.kind for kind in TYPES)
 _CHORES = "(plot|show|visuali|print|log(?!it|soft)|test|check|compare|bench|profile|demo|save).*"
 _MODELS = ".*(gpt.*|transformer.*|llama.*|bert.*|model|lm|net|network)"
@@ -99,6 +102,10 @@ def _bind(part: Part, found: Found, seconds: float) -> None:
 def has_a_model(outline: Outline, parts: Collection[Part]) -> bool:
     """Whether the program defines or trains a language model. Sound helpers then say little about the whole."""
     mine = {part.definition for part in parts}
+    if all(isinstance(part, LAYERS) for part in parts) and any(
+        d.primary and d not in mine for d in outline.definitions
+    ):
+        return True  # its small layers are there for something else
     classes = [d for d in outline.definitions if d.primary and d not in mine and "forward" in methods(d.node)]
     calls = {word(node) for node in outline.everything if isinstance(node, ast.Call)}
     builds = "from_pretrained" in calls or any(name[:1].isupper() and names.matches(_MODELS, name) for name in calls)
