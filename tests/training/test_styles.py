@@ -58,7 +58,11 @@ def test_correct_code_is_found_and_passes(name, source, examined):
 
 def test_every_invariant_accepts_correct_code(source, examined):
     texts = [source(name) for name in FOUND if name.startswith("reference/")]
-    reports = [*map(examined, texts), examined(source("optimizers.py"), ["gradient_clipping"]), examined(source("layers.py"))]
+    reports = [
+        *map(examined, texts),
+        examined(source("optimizers.py"), ["gradient_clipping"]),
+        examined(source("layers.py")),
+    ]
     passed = {check.id.partition(".")[2] for report in reports for check in report.checks if check.examples}
     assert passed == {item.short for item in catalogue() if item.kinds[0] in TRAINING_KINDS}
 
