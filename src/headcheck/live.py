@@ -1,4 +1,4 @@
-"""`headcheck.check()`: the checks, from inside a running notebook or script.
+"""`headcheck.check()` and `headcheck.compare()`, from inside a running notebook or script.
 
 A class or function is loaded again from its text, like any file, and a model is copied. So the objects in the kernel
 are never run or changed.
@@ -11,6 +11,8 @@ import inspect
 import math
 import shutil
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -22,7 +24,7 @@ from headcheck.folders import keep_caches_away
 from headcheck.guard import diverted, guarded
 from headcheck.loading import Program, load, load_cells
 from headcheck.loading.live import NOTEBOOK
-from headcheck.reports import terminal
+from headcheck.reports import parity, terminal
 from headcheck.results import Finding, Report
 
 _FRAME = '<iframe title="headcheck" sandbox srcdoc="{}" style="width:100%;height:36em;border:0"></iframe>'
@@ -60,6 +62,23 @@ class Results:
             self._shown_in = cell
             display({"text/plain": repr(self), "text/html": self._repr_html_()}, raw=True)
 
+    def _show(self, shell: Any) -> None:
+        if shell is None:
+            encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
+            print(repr(self).encode(encoding, "replace").decode(encoding))
+        else:
+            self._ipython_display_()
+
+
+@dataclass(repr=False)
+class Comparison(Results):
+    """What `compare` found."""
+
+    map: str = ""  # the text of a plain PyTorch function that copies the trusted model's weights into yours
+
+    def __repr__(self) -> str:
+        return parity.render(self.reports[0])
+
 
 def check(*things: object, strict: bool = False) -> Results:
     """Check the given classes, functions or models, or with no argument everything defined so far.
@@ -75,21 +94,46 @@ def check(*things: object, strict: bool = False) -> Results:
     for thing in (thing for thing in things if not any(thing is model for model in models)):
         name, home = _origin(thing, caller)
         wanted.setdefault(_file_of(home, shell), []).append(name)
+    with _at_defaults():
+        reports = [_examine_model(model, shell, strict) for model in models]
+        results = Results(reports + [_examine(_program(file, shell), names, strict) for file, names in wanted.items()])
+    results._show(shell)
+    return results
+
+
+def compare(mine: torch.nn.Module, trusted: torch.nn.Module) -> Comparison:
+    """Find where one model parts from another of the same size: a whole model, a block or a single attention.
+
+    Copies of both are given the same random weights, by a map that is found from what they compute. Neither is changed.
+    """
+    from headcheck.comparing import compare_live, source_of
+
+    for name, model in (("mine", mine), ("trusted", trusted)):
+        if not isinstance(model, torch.nn.Module) or next(model.parameters(), None) is None:
+            raise TypeError(
+                f"headcheck.compare takes two built modules with weights, and `{name}` is not one. "
+                "To compare files, run: headcheck compare MINE TRUSTED"
+            )
+    shell = _shell()
+    cells = getattr(getattr(shell, "compile", None), "_filename_map", {})
+    with _at_defaults():
+        report, weights = compare_live(*(getattr(m, "_orig_mod", m) for m in (mine, trusted)), cells.get)
+    result = Comparison([report])
+    result.map = source_of(weights, type(mine).__name__, type(trusted).__name__) if weights.pieces else ""
+    result._show(shell)
+    return result
+
+
+@contextmanager
+def _at_defaults() -> Iterator[None]:
+    """Whatever the kernel has set, work under torch's defaults and then put it back."""
     keep_caches_away()
     with diverted(), guarded(math.inf):
-        # Whatever the kernel has set, check under torch's defaults and then put it back.
         torch.set_default_dtype(torch.float32)
         torch.set_default_device(None)
         torch.set_grad_enabled(True)
         torch.set_num_threads(1)  # the tensors are tiny, and on a busy machine more threads are far slower
-        reports = [_examine_model(model, shell, strict) for model in models]
-        results = Results(reports + [_examine(_program(file, shell), names, strict) for file, names in wanted.items()])
-    if shell is None:
-        encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
-        print(repr(results).encode(encoding, "replace").decode(encoding))
-    else:
-        results._ipython_display_()
-    return results
+        yield
 
 
 def _shell() -> Any:

@@ -139,6 +139,9 @@ class Finding:
     inputs: list[Table] = field(default_factory=list)  # what the code is given on that case
     comparison: Comparison | None = None  # at the first stage that goes wrong on it
     shapes: Shapes | None = None
+    stage: str = ""  # in a comparison: "block 1, attention"
+    trusted: str = ""  # and the place of the trusted model's line
+    trusted_code: str = ""
 
 
 @dataclass
@@ -164,6 +167,35 @@ class Training:
 
 
 @dataclass
+class StagePair:
+    """One stage in both models. A gap is a share of the largest number, and None where one model lacks the stage."""
+
+    name: str
+    place: str
+    code: str
+    trusted: str
+    trusted_code: str
+    alone: float | None  # given the same input
+    so_far: float | None  # when each model runs by itself
+    differs: bool
+
+
+@dataclass
+class Parity:
+    """What `headcheck compare` measured."""
+
+    trusted: str
+    size: str = ""  # of the small builds, in words
+    inputs: str = ""  # what both were driven with
+    stages: list[StagePair] = field(default_factory=list)
+    logit_gap: float | None = None  # with the real weights
+    logit_limit: float = 0.0
+    logit_tokens: int = 0
+    texts: dict[str, str] = field(default_factory=dict)  # by writer: the prompt and what follows it
+    remarks: list[str] = field(default_factory=list)
+
+
+@dataclass
 class Report:
     """All that is known of one implementation. Findings stand in the order in which to fix them."""
 
@@ -176,6 +208,7 @@ class Report:
     sources: dict[str, str] = field(default_factory=dict)  # text by `source_key`, for places in findings and gaps
     training: Training | None = None
     not_checked: list[Gap] | None = None  # None where it was not measured
+    parity: Parity | None = None
 
     @property
     def passed(self) -> int:

@@ -18,6 +18,7 @@ from headcheck.folders import keep_caches_away
 COMMANDS = {
     "check": "check implementations, and say what to fix first",
     "run": "watch your training script for a few steps, and check its loop and model",
+    "compare": "find the first line where your model parts from the one that it copies",
     "explain": "say what a fault is, why it matters and how to fix it",
     "new": "write a starter file of stubs",
     "inspect": "show the shape at each stage, and where the parameters sit",

@@ -56,8 +56,11 @@ class Discovery:
         ]
 
 
-def discover(program: Program, seconds: float, device: str = "cpu", causal: bool | None = None) -> Discovery:
-    return _Explorer(Outline(program), seconds, device, causal).explore()
+def discover(
+    program: Program, seconds: float, device: str = "cpu", causal: bool | None = None, parts: bool = True
+) -> Discovery:
+    """Without `parts`, only the outermost components are found."""
+    return _Explorer(Outline(program), seconds, device, causal, parts).explore()
 
 
 def discover_live(program: LiveProgram, model: nn.Module, seconds: float, device: str = "cpu") -> Discovery:
@@ -87,8 +90,8 @@ def _precision(device: str) -> torch.dtype:
 
 
 class _Explorer:
-    def __init__(self, outline: Outline, seconds: float, device: str, causal: bool | None) -> None:
-        self.outline, self.seconds, self.device, self.causal = outline, seconds, device, causal
+    def __init__(self, outline: Outline, seconds: float, device: str, causal: bool | None, parts: bool = True) -> None:
+        self.outline, self.seconds, self.device, self.causal, self.parts = outline, seconds, device, causal, parts
         self.found = Discovery(outline)
         self.settled: dict[Definition, Harness | str] = {}  # a subject, or why it is ignored
         self.executed: set[Definition] = set()  # called by a model that works
@@ -149,8 +152,10 @@ class _Explorer:
         subject, self.settled[definition] = tried[0] if isinstance(tried[-1][0].problem, Unbound) else tried[-1]
         if subject.problem is not None:
             self.suspects.update(self.outline.closure(subject.recipe.factory or definition))
-        if subject.runs:
+        if subject.runs and self.parts:
             self._explore_parts(subject)
+        elif subject.runs:
+            self.settled = dict.fromkeys(self.outline.closure(subject.recipe.factory or definition), "") | self.settled
 
     def bind(self, subject: Harness, meant: str, call: Call | None) -> Harness:
         """Learn all that can be learnt of it, and note it as settled."""

@@ -14,7 +14,7 @@ from pygments.formatters.html import HtmlFormatter
 from pygments.lexers.python import PythonLexer
 
 from headcheck.faults import FAULTS
-from headcheck.reports import exhibits, gaps, training, words
+from headcheck.reports import exhibits, gaps, parity, training, words
 from headcheck.results import CheckResult, Finding, Gap, Heatmaps, Report, source_key
 
 CONTEXT = 7  # lines of source on each side of a finding's own
@@ -43,7 +43,7 @@ def page(reports: Iterable[Report]) -> str:
     environment.globals.update(
         words=words, faults=FAULTS, excerpt=_excerpt, python=_python, panels=_panels, grouped=_by_component
     )
-    environment.globals.update(training=training, exhibits=exhibits, gaps=gaps, shaded=_shaded)
+    environment.globals.update(training=training, exhibits=exhibits, gaps=gaps, parity=parity, shaded=_shaded)
     token_colours = "\n".join(HtmlFormatter(style="xcode").get_token_style_defs(".code"))
     return words.clean(environment.get_template("page.html").render(reports=list(reports), token_colours=token_colours))
 

@@ -85,7 +85,8 @@ def label(finding: Finding) -> str:
 
 
 def where(finding: Finding) -> str:
-    return ", ".join(filter(None, [str(finding.place or ""), finding.component and f"in {finding.component}"]))
+    holder = finding.stage or finding.component
+    return ", ".join(filter(None, [str(finding.place or ""), holder and f"in {holder}"]))
 
 
 def details(finding: Finding) -> list[str]:

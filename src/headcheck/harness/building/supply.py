@@ -105,6 +105,8 @@ class Supplier:
             return own
         if isinstance(role, int):
             return role
+        if own is NOTHING and role not in SIZES and role not in self.values and name in self.values.get("named", ()):
+            return self.values["named"][name]  # a trusted model's setting
         if role is None:
             if own is NOTHING or (type(own) is int and own > 1):
                 self.strange[name] = own
@@ -299,10 +301,12 @@ class Supplier:
     def _refilled(self, config: Any) -> Any:
         """A copy of the code's own config, at our size."""
         if isinstance(config, dict):
-            return type(config)({name: self.value(name, own, config) for name, own in config.items()})
+            filled = {name: self.value(name, own, config) for name, own in config.items()}
+            return type(config)(filled | _for_each_layer(config, filled))
         fields = {name: getattr(config, name) for name in dir(config) if not name.startswith("_")}
         fields = {name: own for name, own in fields.items() if not isinstance(getattr(type(config), name, 0), property)}
         changed = {name: new for name, own in fields.items() if (new := self.value(name, own, fields)) is not own}
+        changed |= _for_each_layer(fields, fields | changed)
         if dataclasses.is_dataclass(config) and not isinstance(config, type):
             return dataclasses.replace(
                 config, **{f.name: changed[f.name] for f in dataclasses.fields(config) if f.init and f.name in changed}
@@ -311,3 +315,10 @@ class Supplier:
         for name, value in changed.items():
             setattr(config, name, value)
         return config
+
+
+def _for_each_layer(own: dict[str, Any], filled: dict[str, Any]) -> dict[str, Any]:
+    """A config's lists with an entry for each layer, cut or repeated to the new number of layers."""
+    counts = {own[n]: filled[n] for n in own if names.setting_role(n) == "layers" and type(own[n]) is int and own[n] > 2}
+    lists = {name: held for name, held in own.items() if type(held) in (list, tuple) and len(held) in counts}
+    return {name: (held * counts[len(held)])[: counts[len(held)]] for name, held in lists.items()}
