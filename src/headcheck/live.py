@@ -117,7 +117,8 @@ def compare(mine: torch.nn.Module, trusted: torch.nn.Module) -> Comparison:
     shell = _shell()
     cells = getattr(getattr(shell, "compile", None), "_filename_map", {})
     with _at_defaults():
-        report, weights = compare_live(*(getattr(m, "_orig_mod", m) for m in (mine, trusted)), cells.get)
+        own, other = (getattr(model, "_orig_mod", model) for model in (mine, trusted))
+        report, weights = compare_live(own, other, cells.get)
     result = Comparison([report])
     result.map = source_of(weights, type(mine).__name__, type(trusted).__name__) if weights.pieces else ""
     result._show(shell)

@@ -34,7 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def add_text_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--prompt", default=PROMPT, metavar="TEXT", help="the text for both to continue, with the real weights")
-    add("--tokens", type=positive, default=20, metavar="N", help="how many tokens to add (default: 20)")
+    add("--tokens", type=positive, default=0, metavar="N", help="how many tokens to add (default: 20)")
 
 
 def run(args: argparse.Namespace) -> int:

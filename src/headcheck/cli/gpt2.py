@@ -1,28 +1,31 @@
-"""`headcheck gpt2`: the real weights in the learner's model. The status is 0 only when the logits match."""
+"""`headcheck gpt2`: `compare --weights` against GPT-2. The status is 0 only when the two match."""
 
 from __future__ import annotations
 
 import argparse
-import sys
+from functools import partial
 
-from headcheck.cli import UsageError, positive
-from headcheck.cli.lab import add_shared_arguments, show
-from headcheck.labs.showing import Progress
+from headcheck.cli import console
+from headcheck.cli.check import exit_status
+from headcheck.cli.compare import add_text_arguments, asked, compared
+from headcheck.cli.lab import add_shared_arguments, save_plot, validate
+from headcheck.folders import REFERENCE
+from headcheck.reports import parity
 
 MODEL = "openai-community/gpt2"
-PROMPT = "The best way to learn how something works is to"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_shared_arguments(parser)
-    add = parser.add_argument
-    add("--model", default=MODEL, metavar="NAME_OR_FOLDER", help=f"a GPT-2 on the hub or on disk (default: {MODEL})")
-    add("--prompt", default=PROMPT, metavar="TEXT", help="the text for your model to continue")
-    add("--tokens", type=positive, default=20, metavar="N", help="how many tokens to add (default: 20)")
+    text = f"a GPT-2 on the hub or on disk (default: {MODEL})"
+    parser.add_argument("--model", default=MODEL, metavar="NAME_OR_FOLDER", help=text)
+    add_text_arguments(parser)
 
 
 def run(args: argparse.Namespace) -> int:
-    if not args.prompt:
-        raise UsageError("The prompt is empty. Give --prompt a few words, in quotes.")
-    options = {"progress": Progress(sys.stderr), "model": args.model, "prompt": args.prompt, "new_tokens": args.tokens}
-    return show(args, "gpt2", "gpt2", options, lambda result: 0 if result.matches else 1)
+    validate(args)
+    report = compared(str(args.path or REFERENCE / "gpt.py"), args.model, asked(args, weights=True), args.component)
+    print(parity.closing(report, console.style()) + "\n\n" + parity.body(report, console.style()))
+    if args.plot is not None:
+        save_plot(partial(parity.draw, report), args.plot)
+    return exit_status([report])

@@ -76,8 +76,8 @@ def _rotation(mine: Stage, theirs: Stage, own: Heads, other: Heads) -> Iterator[
         first, second = own.rates[role], other.rates[role]
 
         def turn(stage: Stage, role: str = role) -> Line | None:
-            making = _layer(stage).making(role)
-            return _within(stage, turning(making)[:1] or making)
+            found = (turning(_layer(stage).making(which))[:1] for which in (role, "query", "key"))
+            return _within(stage, next(filter(None, found), _layer(stage).making(role)))
 
         where = both(turn, mine, theirs)
         if bool(len(first)) != bool(len(second)):
@@ -112,7 +112,9 @@ def _rates(mine: Stage, theirs: Stage, first: Tensor, second: Tensor, role: str)
 
     own, other = bases[mine], bases[theirs]
     if own and other and not math.isclose(own, other, rel_tol=len(first) * _slack(mine, theirs)):
-        where = both(lambda s: lines.holding(s.side, bases[s] or 0, "base", near=formula(s)) or formula(s), mine, theirs)
+        where = both(
+            lambda s: lines.holding(s.side, bases[s] or 0, "base", near=formula(s)) or formula(s), mine, theirs
+        )
         return Difference(f"Your rotary base is {figure(own)}; theirs is {figure(other)}.", *where, "always")
     ratios = first / second
     worst = float(ratios[ratios.log().abs().argmax()])
@@ -142,7 +144,9 @@ def _scale(mine: Stage, theirs: Stage) -> Iterator[Difference]:
         layer = _layer(stage)
         cap = cap_in(layer.steps)
         steps = [*layer.making("query"), *layer.making("key"), *layer.steps]
-        steps = [op for op in steps if not cap or (op not in cap[1] and not math.isclose((factor(op) or 0) * cap[0], 1))]
+        steps = [
+            op for op in steps if not cap or (op not in cap[1] and not math.isclose((factor(op) or 0) * cap[0], 1))
+        ]
         return factor_line(stage, steps) or lines.step(stage.side, layer.steps)
 
     if first and second and not math.isclose(first, second, rel_tol=_slack(mine, theirs)):

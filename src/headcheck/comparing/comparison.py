@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import TypeVar
 
 from torch import nn
 
@@ -28,6 +29,7 @@ from .side import Refused, Side, Unlined
 from .sizes import Sizes
 from .transfer import WeightMap, find_map
 
+T = TypeVar("T")
 WHOLE = 30  # rounding grows with depth, so the whole model gets so many times a stage's tolerance
 
 
@@ -58,7 +60,7 @@ def _recorded(ledger: Ledger) -> Iterator[None]:
         ledger.unlined(f"headcheck could not follow this code ({type(error).__name__}: {error}).")
 
 
-def _trusted(find: Callable[[], Harness]) -> Harness:
+def _trusted(find: Callable[[], T]) -> T:
     try:
         return find()
     except code.Broken as broken:
@@ -72,7 +74,7 @@ def compare_live(mine: nn.Module, trusted: nn.Module, cell_of: CellOf = lambda f
         own = code.live_subject(mine, cell_of)
         ledger.about(own)
         other = _trusted(lambda: code.live_subject(trusted, cell_of))
-        _require_alike(own, other)
+        own, other = _alike(own, other)
         causal = _is_causal(own, other)
         weights = _compare(ledger, Driver(code.live_side(own, causal), code.live_side(other, causal)))
     return ledger.finished(), weights
@@ -148,19 +150,18 @@ def _with_library(candidates: list[Harness], library: Library) -> Pair:
 
 
 def _with_code(candidates: list[Harness], trusted: str) -> Pair:
-    others: list[Harness] = []
-    _trusted(lambda: (others.extend(code.components(trusted)), others[0])[1])
+    others = _trusted(lambda: code.components(trusted))
     own = code.usable(candidates[0])
     other = next((s for s in others if ROWS[s.kind].family == ROWS[own.kind].family), others[0])
-    other = _trusted(lambda: code.usable(other))
-    _require_alike(own, other)
-    return Pair(own, code.sizes_of(other), theirs=other)
+    own, other = _alike(own, _trusted(lambda: code.usable(other)))
+    return Pair(own, code.sizes_of(other, own), theirs=other)
 
 
-def _require_alike(mine: Harness, theirs: Harness) -> None:
+def _alike(mine: Harness, theirs: Harness) -> tuple[Harness, Harness]:
     own, other = (ROWS[subject.kind] for subject in (mine, theirs))
     if (own.takes, own.paired) != (other.takes, other.paired):
-        raise Unlined(f"They take different inputs: {mine.name} is a {own.noun}, and {theirs.name} a {other.noun}.")
+        raise Unlined(f"They take different inputs: {mine.name} ({own.title}) and {theirs.name} ({other.title}).")
+    return code.as_causal_as(mine, theirs), code.as_causal_as(theirs, mine)
 
 
 def _is_causal(mine: Harness, theirs: Harness) -> bool:
@@ -173,8 +174,12 @@ def _at_small_size(ledger: Ledger, pair: Pair) -> None:
     asked, own = sizes.small(pair.real, pair.mine), sizes.own_sizes(pair.mine)
     theirs = None if pair.library else pair.build_theirs(asked)
     if theirs is not None:
-        fixed = {r: size for r, size in sizes.measured(Run(theirs, theirs.unit.input())).items() if size != asked.get(r)}
-        pair.real |= {r: size * pair.real["width"] // asked["width"] if "hidden" in r else size for r, size in fixed.items()}
+        fixed = {
+            r: size for r, size in sizes.measured(Run(theirs, theirs.unit.input())).items() if size != asked.get(r)
+        }
+        pair.real |= {
+            r: size * pair.real["width"] // asked["width"] if "hidden" in r else size for r, size in fixed.items()
+        }
         asked |= fixed
     mine = pair.build_mine(sizes.for_mine(asked, pair.real, pair.mine))
     first = Run(mine, mine.unit.input())
@@ -185,7 +190,9 @@ def _at_small_size(ledger: Ledger, pair: Pair) -> None:
     other = Run(theirs, theirs.unit.input())
     driver = Driver(mine, theirs)
     longer = Run(theirs, driver.usual(asked.get("window")).inputs(mine, theirs)[1]) if own.get("window") else other
-    ledger.sizes([*sizes.stubborn(got, asked, pair.real, first, other), *sizes.overruled(own, pair.real, first, longer)])
+    ledger.sizes(
+        [*sizes.stubborn(got, asked, pair.real, first, other), *sizes.overruled(own, pair.real, first, longer)]
+    )
     _compare(ledger, driver, asked.get("window"))
 
 

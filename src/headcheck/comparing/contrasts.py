@@ -69,14 +69,15 @@ def of_weights(mine: Stage, theirs: Stage, own: Reading, other: Reading) -> Iter
         return (lines.made(stage.side, stage.side.holder(slot.rows[0])[0]) if slot else None) or called(stage)
 
     for name in dict.fromkeys([*other.slots, *own.slots]):
+        if name in own.slots and name in other.slots and own.slots[name].offset == other.slots[name].offset:
+            continue
         where = made(mine, own, name), made(theirs, other, name)
         noun = " ".join(word for word in name.split() if not word.isdecimal())
         noun = noun if " " in noun else f"{noun} in the {mine.kind}"
         if name in own.slots and name in other.slots:
-            if own.slots[name].offset != other.slots[name].offset:
-                yours, others = ("1 + w", "w") if own.slots[name].offset else ("w", "1 + w")
-                message = f"Your norms multiply by {yours}, and theirs by {others}. The map makes up for that."
-                yield Difference(message, *where, "layout")
+            yours, others = ("1 + w", "w") if own.slots[name].offset else ("w", "1 + w")
+            message = f"Your norms multiply by {yours}, and theirs by {others}. The map makes up for that."
+            yield Difference(message, *where, "layout")
         elif " norm " in name and not all(any(n.startswith(name[:-5]) for n in r.slots) for r in (own, other)):
             continue  # the whole norm is missing, which is told of the attention
         elif name in other.slots:
@@ -94,13 +95,15 @@ def _one(noun: str) -> str:
 
 def _switches(side: Side) -> str:
     supplier = side.unit.instance.build.supplier
-    off = [f"{name}=True" for name, on in supplier.switches.items() if not on and re.fullmatch("(?!no).*bias(es)?", name)]
+    off = [
+        f"{name}=True" for name, on in supplier.switches.items() if not on and re.fullmatch("(?!no).*bias(es)?", name)
+    ]
     return f" Your code has a switch for biases: try {', '.join(off)}." * bool(off)
 
 
 def of_norms(mine: Side, own: Norm, theirs: Side, other: Norm) -> Iterator[Difference]:
     first, second = (statistics_of(norm, side.unit.subject.tolerance) for side, norm in ((mine, own), (theirs, other)))
-    if first is None or second is None:
+    if first is None or second is None or first == second:
         return
     sides = (mine, own, first), (theirs, other, second)
     steps = [_made(side, norm) if norm.library else lines.step(side, norm.ops) for side, norm, _ in sides]
@@ -115,8 +118,7 @@ def of_norms(mine: Side, own: Norm, theirs: Side, other: Norm) -> Iterator[Diffe
             yield Difference(f"Your norm {yours}; theirs {others}.", steps[0], steps[1], "always")
     if not math.isclose(first.eps, second.eps, rel_tol=0.02, abs_tol=1e-13):
         held = [
-            lines.holding(side, found.eps, "eps", [op for op in norm.ops if op.name not in LIBRARY_NORMS], made)
-            or made
+            lines.holding(side, found.eps, "eps", [op for op in norm.ops if op.name not in LIBRARY_NORMS], made) or made
             for (side, norm, found), made in zip(sides, (_made(mine, own), _made(theirs, other)), strict=True)
         ]
         message = f"Your norm's epsilon is {first.eps:.2g}; theirs is {second.eps:.2g}."
@@ -137,15 +139,23 @@ def of_token_maps(mine: Stage, theirs: Stage) -> Iterator[Difference]:
     first, second = ((activation_of(part) or ("",))[0] for part in (own, other))
     if first != second:
         yours, others = (ACTIVATIONS.get(name, name) or "one with no name" for name in (first, second))
-        yield Difference(f"Your activation is {yours}; theirs is {others}.", *both(_activation, mine, theirs))
+        where = both(_activation, mine, theirs)
+        yield Difference(
+            f"Your activation is {yours}; theirs is {others}.", *where, "always" if first and second else "shown"
+        )
     if own.ranking and other.ranking:
-        counts = [part.ranking.outputs[-1].size // (part.source.size // part.source.data.shape[-1]) for part in (own, other)]  # type: ignore[union-attr]
+        counts = [_chosen(part) for part in (own, other)]
         where = lines.step(mine.side, [own.ranking]), lines.step(theirs.side, [other.ranking])
         if counts[0] != counts[1] and own.ranking.name == other.ranking.name:
             yield Difference(f"Your tokens each go to {counts[0]} of the experts; theirs go to {counts[1]}.", *where)
         elif _sums_to_one(own) != _sums_to_one(other):
             yours, others = ("sum to 1", "do not") if _sums_to_one(own) else ("do not sum to 1", "do")
             yield Difference(f"The weights of your chosen experts {yours}; theirs {others}.", *where)
+
+
+def _chosen(part: FeedForward) -> int:
+    assert part.ranking is not None
+    return int(part.ranking.outputs[-1].size * part.source.data.shape[-1] // part.source.size)
 
 
 def _sums_to_one(part: FeedForward) -> bool:
@@ -199,7 +209,7 @@ def _tie(head: Stage) -> Line | None:
     if not _is_tied(head):
         return None
     tying = lines.mention(head.side, r"\.weight\s*=[^=].*\.weight", anywhere=True)
-    return tying or lines.step(head.side, filter(is_projection, head.ops))
+    return tying or lines.step(head.side, [op for op in head.ops if is_projection(op)])
 
 
 def _head_made(head: Stage) -> Line | None:
@@ -269,7 +279,10 @@ def of_steps(what: str, mine: Stage, own: list[Op], theirs: Stage, other: list[O
     first, second = odd(own, other), odd(other, own)
     hint = f" You have a step of `{first[0].name}` here, and they do not." if first else ""
     hint = hint or (f" They have a step of `{second[0].name}` here, and you do not." if second else "")
-    last = [op for op in reversed(own) if op.name not in LAYOUT], [op for op in reversed(other) if op.name not in LAYOUT]
+    last = (
+        [op for op in reversed(own) if op.name not in LAYOUT],
+        [op for op in reversed(other) if op.name not in LAYOUT],
+    )
     where = lines.step(mine.side, first + last[0]), lines.step(theirs.side, second + last[1])
     return Difference(what + hint, where[0] or called(mine), where[1] or called(theirs))
 

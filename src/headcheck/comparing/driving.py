@@ -24,12 +24,13 @@ class Trial:
     prefill: int = 0  # with a cache: so many tokens at once, and then one at a time
     repeats: bool = False  # every token is the same
     seed: int = 0
+    flip: bool = False  # not causal, where both have a switch
 
     def __str__(self) -> str:
         sizes = " and ".join(map(str, self.lengths if len(set(self.lengths)) > 1 else self.lengths[:1]))
         samples = f"{len(self.lengths)} samples of " * (len(self.lengths) > 1)
         cache = f", {self.prefill} at once and then one at a time, with the cache" * bool(self.prefill)
-        return f"{samples}{sizes} token{'s' * (sizes != '1')}{', all the same' * self.repeats}{cache}"
+        return f"{samples}{sizes} token{'s' * (sizes != '1')}{', all the same' * self.repeats}{', not causal' * self.flip}{cache}"
 
     def inputs(self, mine: Side, theirs: Side) -> tuple[Inputs, Inputs]:
         length = max(self.lengths)
@@ -37,7 +38,7 @@ class Trial:
         drawn = drawer.unit.at(batch=len(self.lengths), length=length, seed=self.seed, masked=False).input()
         drawn = drawn.but(masks={}, x=drawn.x[:, :1].expand_as(drawn.x) if self.repeats else drawn.x)
         real = torch.arange(length) < torch.tensor(self.lengths)[:, None] if min(self.lengths) < length else None
-        return mine.given(drawn, real), theirs.given(drawn, real)
+        return mine.given(drawn, real, self.flip), theirs.given(drawn, real, self.flip)
 
 
 @dataclass
@@ -53,12 +54,15 @@ class Driver:
         subjects = [side.unit.subject for side in (mine, theirs)]
         self.batch = 3 if all(subject.is_batched for subject in subjects) else 1
         self.pads = self.batch > 1 and bool(mine.padding and theirs.padding)
+        self.switches = mine.switches and theirs.switches
         self.caches = all(subject.cache for subject in subjects)
         self.longest = next((length for length in LENGTHS if self._runs(length)), subjects[0].probe.length)
 
     def _runs(self, length: int) -> bool:
         try:
-            for side, inputs in zip((self.mine, self.theirs), Trial((length,)).inputs(self.mine, self.theirs), strict=True):
+            for side, inputs in zip(
+                (self.mine, self.theirs), Trial((length,)).inputs(self.mine, self.theirs), strict=True
+            ):
                 side.unit.afresh(inputs)
         except RUN_FAILURES:
             return False
@@ -73,7 +77,7 @@ class Driver:
         """The smallest input on which the two disagree."""
         whole = (self.longest,) * self.batch
         short = min(self.longest, 7)
-        fixed = [Trial(whole[:1]), Trial((short, 2, 4)[: self.batch] if self.pads else (1,))]
+        fixed = [Trial(whole[:1]), Trial((short, 2, 4)[: self.batch] if self.pads else (short,), flip=self.switches)]
         fixed += [Trial((short,) * min(self.batch, 2), prefill=2)] * self.caches
         found: list[Mismatch] = []
 
@@ -108,7 +112,8 @@ class Driver:
         lengths = st.integers(1, self.longest)
         even = st.builds(lambda length, batch: (length,) * batch, lengths, st.integers(1, self.batch))
         shapes = even | st.lists(lengths, min_size=2, max_size=3).map(tuple) if self.pads else even
-        trials = st.builds(Trial, shapes, st.just(0), st.booleans(), st.integers(0, 99))
+        flips = st.booleans() if self.switches else st.just(False)
+        trials = st.builds(Trial, shapes, st.just(0), st.booleans(), st.integers(0, 99), flips)
         if not self.caches:
             return trials
         steps = st.tuples(st.integers(1, min(self.longest - 4, 20)), st.integers(1, 4), st.integers(1, self.batch))
@@ -130,6 +135,8 @@ class Driver:
 def _output(side: Side, inputs: Inputs, trial: Trial) -> torch.Tensor:
     unit = side.unit.at(batch=len(trial.lengths), length=max(trial.lengths))
     if trial.prefill:
-        return in_pieces(unit, inputs, range(trial.prefill, max(trial.lengths) + 1))[:, trial.prefill - 1 - max(trial.lengths) :]
+        return in_pieces(unit, inputs, range(trial.prefill, max(trial.lengths) + 1))[
+            :, trial.prefill - 1 - max(trial.lengths) :
+        ]
     output = unit.afresh(inputs)
     return output[:, None] if output.ndim == 2 else output

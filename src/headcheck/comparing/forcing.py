@@ -19,9 +19,10 @@ from .transfer import WeightMap
 
 # A cap or a clip shows only on large inputs. For each kind: what they are multiplied by, and the tolerance with them.
 LOUD = {"attention": (4.0, 16.0), "feed-forward": (10.0, 1.0), "head": (30.0, 1.0)}
+UNDONE = 0.05
 
 
-@dataclass
+@dataclass(eq=False)
 class Row:
     mine: Stage | None
     theirs: Stage | None
@@ -65,8 +66,14 @@ class Forcing:
         self.known: dict[Value, Array] = {}  # of my values, those that now hold their numbers
         self.passed: set[Value] = set()  # the same places in their run
 
+    def depth(self) -> list[Row]:
+        """Only how the gap grows when each model runs by itself."""
+        pairs = line_up(self.mine, self.theirs)
+        return [Row(a, b, so_far=self._gap(a, a.result, b.result) if a and b else None) for a, b in pairs]
+
     def rows(self) -> list[Row]:
         pairs, found, blind = line_up(self.mine, self.theirs), [], 0
+        rejoined: list[Row] = []
         for at, (mine, theirs) in enumerate(pairs):
             if mine is None or theirs is None:
                 found.append(_lone(pairs, at))
@@ -74,12 +81,14 @@ class Forcing:
                 continue
             row = Row(mine, theirs, so_far=self._gap(mine, mine.result, theirs.result))
             row.differences += [] if blind else self._way_in(mine, theirs)
+            rejoined += [row] * bool(row.differences)
             self._compare(row, mine, theirs)
             self._force(mine, theirs)
             found.append(row)
             blind = max(blind - 1, 0)
-        if (found[-1].so_far or 0.0) <= self.tolerance:  # a factor may stand in one stage here and in the next there
-            for row in found:
+        for row in found if (found[-1].so_far or 0.0) <= self.tolerance else ():
+            # A large gap that is gone by the end was undone: a factor stands in one stage here, and in the next there.
+            if (row.alone or 0.0) > UNDONE or row in rejoined:
                 row.differences, row.unsure = [d for d in row.differences if d.weight != "shown"], False
         return found
 
@@ -96,7 +105,7 @@ class Forcing:
             reached = Replay(list(self.known), [own])(*self.known.values())[0]
             if gap(self.mine.rows(reached), self.theirs.rows(other.data), self.real) > self.tolerance:
                 steps = mine, flowing_into([own], self.known), theirs, flowing_into([other], self.passed)
-                said = f"Each stage before it is given the same input, and yet other numbers reach your {mine.noun}."
+                said = "The stages before this one are joined in another way: other numbers reach it."
                 if named := self._shortcuts(mine):
                     return [replace(contrasts.of_steps("", *steps), message=named)]
                 return list(contrasts.of_factors("a branch", *steps)) or [contrasts.of_steps(said, *steps)]
@@ -176,8 +185,12 @@ class Forcing:
                 what = f"your {PLURAL.get(name, 'attention weights')} differ from theirs"
                 own, other = (layer.making(name) if name in PLURAL else layer.steps for layer in (first, second))
                 break
-            own, other = ([op for op in s.ops if op.index > x.steps[-1].index] for s, x in ((mine, first), (theirs, second)))
-        factors = contrasts.of_factors(f"within the {mine.noun}", mine, own, theirs, other) if not first else iter(())
+            own, other = (
+                [op for op in s.ops if op.index > x.steps[-1].index] for s, x in ((mine, first), (theirs, second))
+            )
+        factors = (
+            contrasts.of_factors(f"a value in the {mine.noun}", mine, own, theirs, other) if not first else iter(())
+        )
         return next(factors, None) or contrasts.of_steps(f"On the same input, {what}.", mine, own, theirs, other)
 
     def _force(self, mine: Stage, theirs: Stage) -> None:

@@ -111,7 +111,9 @@ class Library:
             config = type(self.config).from_dict(fields)
             return self._maker(kind, has_head).from_config(config, dtype=torch.float32, **PLAINLY).eval()
         except Exception as error:
-            raise Unlined(f"{self.name} cannot be built as the same kind of model as yours ({_cause(error)}).") from None
+            raise Unlined(
+                f"{self.name} cannot be built as the same kind of model as yours ({_cause(error)})."
+            ) from None
 
     def trained(self, kind: str, has_head: bool) -> nn.Module:
         if self.quantised:

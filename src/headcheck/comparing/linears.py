@@ -41,7 +41,13 @@ class Linear:
 
     def __init__(self, side: Side, op: Op) -> None:
         learned = sorted((value for value in op.inputs if value.learned), key=lambda value: -value.size)
-        self.side, self.op, self.source, self.matrix, self.own_bias = side, op, op.live_inputs[0], *learned[:1], learned[1:]
+        self.side, self.op, self.source, self.matrix, self.own_bias = (
+            side,
+            op,
+            op.live_inputs[0],
+            *learned[:1],
+            learned[1:],
+        )
         if not self.source.size or self.source.data.shape[-1] not in self.matrix.data.shape:
             raise Unread
         addresses = {self.matrix: side.addresses(self.matrix) + 1}
@@ -114,7 +120,10 @@ def columns_slots(name: str, linear: Linear, starts: Tensor, later: list[Op]) ->
 def norm_slots(side: Side, norm: Norm) -> Slots:
     """A bias is the weight that moves every result by as much as it moves itself."""
     leaves = norm.weights
-    replay, x = Replay([norm.source, *leaves], [norm.output]), like(noise(tuple(norm.source.data.shape)), norm.source.data)
+    replay, x = (
+        Replay([norm.source, *leaves], [norm.output]),
+        like(noise(tuple(norm.source.data.shape)), norm.source.data),
+    )
 
     def result(raised: Value | None) -> Tensor:
         return numbers(replay(x, *(like(filled(leaf, leaf is raised), leaf.data) for leaf in leaves))[0])

@@ -7,11 +7,15 @@ import math
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import lru_cache
+
+from torch import nn
 
 from ..harness.text import names
-from ..harness.text.syntax import word
+from ..harness.text.origins import SIZES
+from ..harness.text.syntax import nodes, word
 from ..harness.weights import Weight, follow
-from ..results import Place
+from ..results import Place, source_key
 from ..tracing import Op, Spot
 from .side import Side
 
@@ -26,7 +30,13 @@ def at(side: Side, spot: Spot | None) -> Line | None:
     if spot is None or spot[0] not in side.program.trees:
         return None
     place = side.program.place(*spot)
-    return Line(place, side.program.line(place))
+    text = _split(side.program.sources.get(source_key(place), ""))
+    return Line(place, "".join(text[place.line - 1 : place.line]).strip())
+
+
+@lru_cache(maxsize=32)
+def _split(text: str) -> list[str]:
+    return text.split("\n")
 
 
 def step(side: Side, ops: Iterable[Op | None]) -> Line | None:
@@ -55,16 +65,20 @@ def made(side: Side, weight: Weight) -> Line | None:
         except KeyError:  # a weight that is passed in
             return None
         keys = [key for key in weight.path[depth:] if isinstance(key, str) and not key.isdecimal()]
-        if keys in (["weight"], ["bias"]) and getattr(getattr(owner, "weight", None), "ndim", 0) > 1:
+        if depth and _is_linear(owner):
             continue  # a linear layer of the code's own says less than the line that makes one
         for file, kind in _classes(side, owner):
             for key in keys[1::-1]:
-                for node in ast.walk(kind):
+                for node in nodes(kind):
                     stored = isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store) and node.attr == key
                     direct = stored and key == keys[0] and word(node.value) == "self"  # type: ignore[attr-defined]
                     if direct or (isinstance(node, ast.keyword) and node.arg == key and key not in ("weight", "bias")):
                         return at(side, (file, node.lineno))  # type: ignore[attr-defined]
     return None
+
+
+def _is_linear(owner: object) -> bool:
+    return isinstance(owner, nn.Module) and sorted(weight.ndim for weight in owner.parameters()) in ([2], [1, 2])
 
 
 def _classes(side: Side, owner: object) -> Iterator[tuple[str, ast.ClassDef]]:
@@ -79,30 +93,37 @@ def mention(side: Side, pattern: str, ops: Iterable[Op] = (), anywhere: bool = F
     spots = [op.spot for op in ops if op.spot]
     owners = [op.call.owner for op in ops[:1] if op.call.owner is not None]
     homes: list[tuple[str, ast.AST]] = [found for owner in owners for found in _classes(side, owner)]
-    for file, home in homes + list(side.program.trees.items()) * anywhere:
-        lines = {node.lineno for node in ast.walk(home) if isinstance(node, ast.Call | ast.Compare | ast.Assign)}
-        spots += [(file, line) for line in sorted(lines)]
-    found = filter(None, (at(side, spot) for spot in spots))
-    return next((line for line in found if re.search(pattern, line.code.partition("#")[0], re.IGNORECASE)), None)
+    wanted = re.compile(pattern, re.IGNORECASE)
+
+    def candidates() -> Iterator[Spot]:
+        yield from dict.fromkeys(spots)
+        for file, home in homes + list(side.program.trees.items()) * anywhere:
+            code = {node.lineno for node in nodes(home) if isinstance(node, ast.Call | ast.Compare | ast.Assign)}
+            yield from ((file, line) for line in sorted(code))
+
+    found = filter(None, (at(side, spot) for spot in candidates()))
+    return next((line for line in found if line.code[:1] != "@" and wanted.search(line.code.partition("#")[0])), None)
 
 
 def holding(side: Side, number: float, role: str, ops: Iterable[Op] = (), near: Line | None = None) -> Line | None:
     """The line on which a number is written: beside its use, or under a name that suits its role."""
-    for name, written, entry in _entries(side):
-        if written[0].isdecimal() and _suits(name, role) and math.isclose(float(written), number, rel_tol=5e-3):
+    for name, text, entry in _entries(side):
+        if text[0].isdecimal() and _suits(name, role) and math.isclose(float(text), number, rel_tol=5e-3):
             return entry
     ops = list(ops)
     own = {line.place for line in (near, *(at(side, op.spot) for op in ops)) if line}
-    origins = side.unit.subject.recipe.outline.origins
-    behind = {setting.spot for op in ops for setting in origins.settings(op)}
-    ranked = []
-    for file, tree in side.program.trees.items():
-        for node, name, is_default in _literals(tree):
-            line = at(side, (file, node.lineno))
-            if line and math.isclose(node.value, number, rel_tol=5e-3):  # type: ignore[arg-type]
-                named = _suits(name, role) or (file, node.lineno) in behind
-                if line.place in own or named or (role in ("base", "eps") and not name):
-                    ranked.append(((line.place not in own, not named, is_default), line))
+    written = [
+        (file, node.lineno, name, is_default)
+        for file, tree in side.program.trees.items()
+        for node, name, is_default in _literals(tree)
+        if math.isclose(node.value, number, rel_tol=5e-3)  # type: ignore[arg-type]
+    ]
+    origins, ranked = side.unit.subject.recipe.outline.origins, []
+    behind = {found.spot for op in ops for found in origins.settings(op)} if written and not side.config else set()
+    for file, count, name, is_default in written:
+        line, named = at(side, (file, count)), _suits(name, role) or (file, count) in behind
+        if line and (line.place in own or named or (role in ("base", "eps") and not name and not side.config)):
+            ranked.append(((line.place not in own, not named, is_default), line))
     return min(ranked, key=lambda pair: pair[0])[1] if ranked else None
 
 
@@ -114,7 +135,7 @@ def _suits(name: str, role: str) -> bool:
 def _literals(tree: ast.Module) -> Iterator[tuple[ast.Constant, str, bool]]:
     """Each number, the name that it is given, and whether it is only a function's default."""
     given: dict[ast.AST | None, tuple[str, bool]] = {}
-    for node in ast.walk(tree):
+    for node in nodes(tree):
         if isinstance(node, ast.Assign | ast.AnnAssign):
             given[node.value] = word(node.targets[0] if isinstance(node, ast.Assign) else node.target), False
         elif isinstance(node, ast.keyword):
@@ -141,5 +162,6 @@ def in_config(side: Side, field: str) -> Line | None:
 
 
 def attributes(line: Line | None) -> list[str]:
-    """The attributes of `self` that a line multiplies or divides by."""
-    return re.findall(r"(?:[*/]=?|scale=)\s*self\.(\w+)\b(?![.(\[])", line.code) if line else []
+    """The attributes of `self` that a line multiplies or divides by, other than sizes."""
+    found = re.findall(r"(?:[*/]=?|scale=)\s*self\.(\w+)\b(?![.(\[])", line.code) if line else []
+    return [name for name in found if names.setting_role(name) not in SIZES]

@@ -100,7 +100,13 @@ class Run:
             start = self._root(chain.start)
             self.stages.append(Stage(self, "embedding", "", f"{whose}embedding", [], [start], flowing_into([start])))
         self._add("norm", "", f"{whose}norm after the embedding", chain.lead)
-        number, seen = 1, set[str]()
+        number, seen, final = 1, set[str](), chain.final
+        if (
+            final is None
+            and len(chain.steps) > 1
+            and [step.post for step in chain.steps if step.post] == [chain.steps[-1].post]
+        ):
+            final = chain.steps[-1].post  # the last sublayer lacks its own norm, and the stack is not post-norm
         for step in chain.steps:
             kind = "attention" if isinstance(step.part, Attention) else "feed-forward"
             noun = "cross-attention" if step.cross else kind
@@ -110,8 +116,8 @@ class Run:
                 self._add("norm", block, NORMS["pre"].format(noun), step.pre)
             self._add(kind, block, noun, step.part)
             self._add("norm", block, NORMS["branch"].format(noun), step.branch)
-            self._add("norm", block, NORMS["post"].format(noun), step.post)
-        self._add("norm", "", f"{whose}final norm", chain.final)
+            self._add("norm", block, NORMS["post"].format(noun), None if step.post is final else step.post)
+        self._add("norm", "", f"{whose}final norm", final)
 
     def _list_ends(self) -> None:
         head, output = self.wiring.head, self.anatomy.output

@@ -65,7 +65,9 @@ class Ledger:
 
     def depth(self, rows: list[Row]) -> None:
         self.parity.stages = [
-            StagePair(row.title, *_shown(row.mine), *_shown(row.theirs), _finite(row.alone), _finite(row.so_far), row.differs)
+            StagePair(
+                row.title, *_shown(row.mine), *_shown(row.theirs), _finite(row.alone), _finite(row.so_far), row.differs
+            )
             for row in rows
         ]
 
@@ -76,17 +78,23 @@ class Ledger:
         )
         rule = "The whole model gives the same output"
         check = self.check("whole", "failed" if mismatch else "passed", rule, examples=driver.count)
-        if mismatch is None or self.report.findings and any(f.severity == "error" for f in self.report.findings):
+        if mismatch is None or (self.report.findings and any(f.severity == "error" for f in self.report.findings)):
             return
         side = driver.mine
         if mismatch.crash is not None:
             spots = mismatch.crash.spots if isinstance(mismatch.crash, Crash) else []
-            found = Difference(f"They run, and yours fails: {mismatch.crash}", lines.at(side, spots[-1]) if spots else None, None)
+            found = Difference(
+                f"They run, and yours fails: {mismatch.crash}", lines.at(side, spots[-1]) if spots else None, None
+            )
         elif mismatch.trial.prefill:
             message = "Without the cache the two agree. With it, they do not. `headcheck check` looks for the slip."
-            found = Difference(message, lines.mention(side, r"cat\(.*(cache|past)|(cache|past).*cat\(", anywhere=True), None)
+            found = Difference(
+                message, lines.mention(side, r"cat\(.*(cache|past)|(cache|past).*cat\(", anywhere=True), None
+            )
         else:
-            found = Difference(f"The outputs differ by {mismatch.gap:.2g} of the largest, though no stage does.", None, None)
+            found = Difference(
+                f"The outputs differ by {mismatch.gap:.2g} of the largest, though no stage does.", None, None
+            )
         self.finding(found, check, str(mismatch.trial))
 
     def finding(self, found: Difference, check: str, smallest: str = "") -> Finding:

@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 TOLERANCE = 2e-3  # on logits, which may be near 100. Rounding in float32 moves them by up to 4e-4
 STAGE = 2e-4  # of a stage's largest number. Trained weights make larger sums than random ones
 LENGTH = 32
+TOKENS = 20
 CONTEXT = 512  # where no weight depends on it. A stored mask grows with its square
 
 
@@ -36,7 +37,7 @@ CONTEXT = 512  # where no weight depends on it. A stored mask grows with its squ
 class Real:
     weights: bool  # if not, the full size is wanted for the map alone
     prompt: str = ""
-    tokens: int = 20
+    tokens: int = 0  # how many to add. With 0, as many of `TOKENS` as fit
     say: Callable[[str], None] = lambda text: None
     source: str = ""  # the map as plain PyTorch, once it is found
 
@@ -91,6 +92,7 @@ def require_memory(size: Sizes, name: str) -> None:
 
 def _encoded(tokenizer: Any, real: Real, size: Sizes) -> Tensor:
     tokens = torch.tensor([tokenizer.encode(real.prompt)]) if tokenizer else _random_tokens(size, 4)
+    real.tokens = real.tokens or max(min(TOKENS, size["context"] - tokens.shape[1]), 1)
     if tokens.shape[1] + real.tokens > size["context"]:
         raise Refused(
             f"The prompt's {tokens.shape[1]} tokens and {real.tokens} new ones do not fit a context of "
@@ -109,7 +111,8 @@ def _inputs(side: Side, tokens: Tensor) -> Inputs:
 
 def _note(ledger: Ledger, gap: float, length: int, forcing: Forcing) -> None:
     """What did not show at the small size is looked for in every block."""
-    rows, is_new = forcing.rows(), ledger.report.status != "failed"
+    is_new = ledger.report.status != "failed"
+    rows = forcing.rows() if gap > TOLERANCE else forcing.depth()
     ledger.depth(rows)
     ledger.parity.logit_gap, ledger.parity.logit_limit, ledger.parity.logit_tokens = gap, TOLERANCE, length
     rule = f"With the real weights, the logits are within {TOLERANCE}"
@@ -117,7 +120,9 @@ def _note(ledger: Ledger, gap: float, length: int, forcing: Forcing) -> None:
     if gap > TOLERANCE and is_new:
         row = next((row for row in rows if row.differs), None)
         first = next((d for d in row.differences if d.weight in ("shown", "always")), None) if row else None
-        unnamed = Difference(f"With the real weights, the logits differ by {gap:.2g}, though no stage does.", None, None)
+        unnamed = Difference(
+            f"With the real weights, the logits differ by {gap:.2g}, though no stage does.", None, None
+        )
         ledger.finding(first or unnamed, check).stage = row.title if row else ""
 
 

@@ -9,7 +9,7 @@ from itertools import accumulate
 from pathlib import Path
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from ..harness import Inputs, Unit
 from ..harness.calling.masks import MaskForm
@@ -63,6 +63,15 @@ class Side:
         at = bisect_right(self._starts, int(address)) - 1
         return self.weights[at], self._starts[at]
 
+    @cached_property
+    def _names(self) -> dict[int, str]:
+        owner = self.unit.instance.owner
+        return {id(weight): name for name, weight in owner.named_parameters()} if isinstance(owner, nn.Module) else {}
+
+    def name_of(self, weight: Weight) -> str:
+        """A tied weight goes by its first name, which is the one that checkpoints keep."""
+        return self._names.get(id(weight.array), weight.name)
+
     def holders(self, addresses: Tensor) -> Tensor:
         return torch.bucketize(addresses.long(), torch.tensor(self._starts), right=True)
 
@@ -79,13 +88,20 @@ class Side:
             raise Unlined(f"{self.name} computes a weight from others, as an adapter does. Merge them first.")
         return found
 
-    def given(self, inputs: Inputs, real: Tensor | None = None) -> Inputs:
+    def given(self, inputs: Inputs, real: Tensor | None = None, flip: bool = False) -> Inputs:
         """The same streams with the masks that this code needs. `real` is False at padding: (batch, length)."""
-        found = self.unit.masked(inputs.but(causal=self.unit.case.causal, options=self.unit.input().options), [])
+        found = self.unit.masked(inputs.but(causal=self.unit.case.causal != flip, options=self.unit.input().options), [])
         if real is None:
             return found
         assert self.padding is not None
         return found.but(masks=found.masks | {self.padding: real[:, None]})
+
+    @property
+    def switches(self) -> bool:
+        """Whether each call says if it is causal."""
+        subject = self.unit.subject
+        by_call = subject.causal_by_mask or bool(subject.signature.having("causal"))
+        return subject.causal == "switch" and by_call and not subject.is_model
 
     @property
     def padding(self) -> MaskForm | None:

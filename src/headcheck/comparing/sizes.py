@@ -10,7 +10,7 @@ from ..harness import Harness
 from ..harness.case import CONTEXTS, VOCABULARY, WINDOW
 from . import lines
 from .contrasts import Difference, called
-from .lineup import Run
+from .lineup import Run, Stage
 
 Sizes = dict[str, Any]
 NOUNS = {
@@ -18,6 +18,7 @@ NOUNS = {
     "layers": "number of blocks", "vocabulary": "vocabulary", "window": "window",
     "active_experts": "number of experts for each token",
 }  # fmt: skip
+SMALL = {"width": 128, "hidden": 512, "layers": 6, "experts": 8}  # a model within these is left as it is
 HIDDEN = 88  # unlike the other sizes, and unlike twice or half of any
 SHORT = 16  # a window of at most this many tokens shows as it is
 INNER = "(moe|expert|shared|routed).*(intermediate|hidden|ffn?|inter|mlp).*(size|dim|width)"  # an expert's `hidden`
@@ -29,10 +30,20 @@ def own_sizes(subject: Harness) -> Sizes:
 
 def small(real: Sizes, mine: Harness) -> Sizes:
     """The head size stays as it is, since scales and rotary frequencies are worked out from it."""
+    sizes = real | {"vocabulary": VOCABULARY, "context": CONTEXTS[1]}
+    if any(real.get(role, 0) > most for role, most in SMALL.items()):
+        sizes |= _narrowed(real, mine)
+    window = real.get("window")
+    if window and SHORT < window < real.get("context", math.inf) and not _is_typed(window, mine):
+        sizes["window"] = WINDOW
+    return sizes
+
+
+def _narrowed(real: Sizes, mine: Harness) -> Sizes:
     heads, groups = real["heads"], real["kv_heads"]
     few = min(heads, 2 if groups in (1, heads) else 4)
     few = heads if mine.limits.heads == heads else few
-    sizes = real | {"heads": few, "vocabulary": VOCABULARY, "context": CONTEXTS[1]}
+    sizes = {"heads": few}
     sizes["kv_heads"] = groups if few == heads else few if groups == heads else min(groups, 2)
     sizes["width"] = few * real["head_size"] if real["width"] == heads * real["head_size"] else few * 20
     if mine.limits.head_size:
@@ -42,9 +53,6 @@ def small(real: Sizes, mine: Harness) -> Sizes:
     sizes["layers"] = min(real["layers"], max(real.get("period", 2), 2))
     if real.get("experts") and mine.varies("experts") and mine.varies("active_experts"):
         sizes |= {"experts": min(real["experts"], 4), "active_experts": min(real.get("active_experts") or 2, 2)}
-    window = real.get("window")
-    if window and SHORT < window < real.get("context", math.inf) and not _is_typed(window, mine):
-        sizes["window"] = WINDOW
     return sizes
 
 
@@ -92,10 +100,10 @@ def stubborn(got: Sizes, asked: Sizes, real: Sizes, mine: Run, theirs: Run) -> I
             message = f"Your feed-forward is {own:.3g} times the width; theirs is {other:.3g} times."
             settable = subject.varies("multiple") or lines.mention(mine.side, r"ratio|mult(iplier)?\b", anywhere=True)
             advice = " Set yours to match before you load their weights."
-            yield Difference(message + advice * bool(settable), *where, "harmless" if settable else "always")  # type: ignore[misc]
+            yield Difference(message + advice * bool(settable), where[0], where[1], "harmless" if settable else "always")
 
 
-def _made(stage: Any) -> lines.Line | None:
+def _made(stage: Stage) -> lines.Line | None:
     weights = stage.part.weights if stage.part else []
     return lines.made(stage.side, stage.side.holder(stage.side.start_of(weights[0]))[0]) if weights else None
 
@@ -113,5 +121,5 @@ def overruled(own: Sizes, real: Sizes, mine: Run, theirs: Run) -> Iterator[Diffe
 
 
 def in_words(sizes: Sizes) -> str:
-    forms = {"layers": "{} blocks", "width": "width {}", "heads": "{} heads", "head_size": "head size {}"}
-    return ", ".join(form.format(sizes[role]) for role, form in forms.items() if role in sizes).replace("1 blocks", "1 block")
+    forms = {"layers": "{} block{}", "width": "width {}", "heads": "{} head{}", "head_size": "head size {}"}
+    return ", ".join(form.format(sizes[r], "s" * (sizes[r] != 1)) for r, form in forms.items() if r in sizes)

@@ -35,6 +35,7 @@ class Block:
     """Entries of one weight: (j, i) is its entry number rows[j] + columns[i]."""
 
     weight: Weight
+    name: str
     rows: Tensor
     columns: Tensor
 
@@ -76,13 +77,15 @@ def find_map(mine: Run, theirs: Run) -> WeightMap:
         for name, slot in first.slots.items():
             source = _partner(name, first, second)
             if source is not None:
-                slot, source = _trimmed(slot, source) if name == "position table" else (slot, source)
+                slot, source = _trimmed(slot, source) if name in ("position table", "segment table") else (slot, source)
                 if slot.shape != source.shape:
                     raise Misfit(stage, name, slot, source)
                 found.pieces += _pieces(mine.side, slot, theirs.side, source)
             elif name.endswith(("bias", "gain")):
                 neutral = float(name.endswith("gain")) - slot.offset
-                found.pieces += [replace(p, source=None, plus=neutral) for p in _pieces(mine.side, slot, mine.side, slot)]
+                found.pieces += [
+                    replace(p, source=None, plus=neutral) for p in _pieces(mine.side, slot, mine.side, slot)
+                ]
     _pair_the_rest(found, line_up(mine, theirs))
     return found
 
@@ -125,7 +128,7 @@ def _pieces(mine: Side, target: Slot, theirs: Side, source: Slot) -> Iterator[Pi
             for side, slot in sides:
                 starts, steps = slot.rows[rows].long(), slot.columns[columns].long()
                 weight, first = side.holder(starts[0] + steps[0])
-                blocks.append(Block(weight, starts + steps[0] - first, steps - steps[0]))
+                blocks.append(Block(weight, side.name_of(weight), starts + steps[0] - first, steps - steps[0]))
             yield Piece(blocks[0], blocks[1], source.offset - target.offset)
 
 

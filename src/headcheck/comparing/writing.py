@@ -9,7 +9,10 @@ from torch import Tensor
 
 from .transfer import Block, Piece, WeightMap
 
-OPENING = '''"""Copies the weights of {trusted} into {mine}. Written by headcheck, which it does not need."""
+OPENING = '''"""Copies the weights of {trusted} into {mine}.
+
+Written by headcheck, which it does not need.
+"""
 
 import torch
 
@@ -58,9 +61,11 @@ def _assignment(piece: Piece) -> str:
 
 def _entries(owner: str, block: Block, rows: Tensor, columns: Tensor) -> tuple[str, bool]:
     """An expression for the block, and whether it has the columns first."""
-    name, shape = f'{owner}["{block.weight.name}"]', tuple(block.weight.array.shape)
+    name, shape = f'{owner}["{block.name}"]', tuple(block.weight.array.shape)
     rows, columns = block.rows[rows], block.columns[columns]
-    down, across = (torch.unravel_index(index, shape) if shape else () for index in (rows + columns[0], rows[0] + columns))
+    down, across = (
+        torch.unravel_index(index, shape) if shape else () for index in (rows + columns[0], rows[0] + columns)
+    )
     axes = [[axis for axis, at in enumerate(way) if (at != at[0]).any()] for way in (down, across)]
     picks = [_picked(across[axis] if axis in axes[1] else down[axis], size) for axis, size in enumerate(shape)]
     wanted = [len(index) > 1 for index in (rows, columns)]
@@ -84,7 +89,7 @@ def _picked(index: Tensor, size: int) -> str:
 
 
 def _listed(index: Tensor) -> str:
-    loops, rest = [], index
+    loops, rest = list[str](), index
     while len(rest) > 1:
         gaps = rest.diff()
         count = int((gaps != gaps[0]).nonzero()[0]) + 1 if (gaps != gaps[0]).any() else len(rest)

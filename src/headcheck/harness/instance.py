@@ -127,7 +127,8 @@ def _widths(subject: Harness, case: Case, size: Size, owner: Any, call: Call | N
 def _own_width(owner: Any) -> int | None:
     for weight in weights_of(owner):
         if not nn.parameter.is_lazy(weight.array) and weight.tensor.numel() > 1:
-            return int(weight.array.shape[-1 if isinstance(weight.holder, (nn.Linear, nn.Embedding)) else 0])
+            reads_last = isinstance(weight.holder, (nn.Linear, nn.Embedding, nn.MultiheadAttention))
+            return int(weight.array.shape[-1 if reads_last else 0])
     return None
 
 

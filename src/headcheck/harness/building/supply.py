@@ -286,6 +286,7 @@ class Supplier:
 
     def _classless(self, fields: Collection[str]) -> Config:
         values = {name: self.value(name, self.outline.literals.get(name, NOTHING), fields) for name in sorted(fields)}
+        values |= _for_each_layer({name: self.outline.literals.get(name) for name in fields}, values)
         return Config({name: None if value is NOTHING else value for name, value in values.items()})
 
     @staticmethod
@@ -319,6 +320,8 @@ class Supplier:
 
 def _for_each_layer(own: dict[str, Any], filled: dict[str, Any]) -> dict[str, Any]:
     """A config's lists with an entry for each layer, cut or repeated to the new number of layers."""
-    counts = {own[n]: filled[n] for n in own if names.setting_role(n) == "layers" and type(own[n]) is int and own[n] > 2}
+    counts = {
+        own[n]: filled[n] for n in own if names.setting_role(n) == "layers" and type(own[n]) is int and own[n] > 2
+    }
     lists = {name: held for name, held in own.items() if type(held) in (list, tuple) and len(held) in counts}
     return {name: (held * counts[len(held)])[: counts[len(held)]] for name, held in lists.items()}
