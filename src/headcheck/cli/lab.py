@@ -1,4 +1,4 @@
-"""`headcheck lab`: an experiment on the learner's code or the reference. `inspect` and `gpt2` run the same way."""
+"""`headcheck lab`: an experiment on the learner's code or the reference. `inspect` runs the same way."""
 
 from __future__ import annotations
 
@@ -69,15 +69,9 @@ def run(args: argparse.Namespace) -> int:
     return show(args, "lab", args.experiment, options)
 
 
-def show(
-    args: argparse.Namespace,
-    command: str,
-    module: str,
-    options: dict[str, Any],
-    status: Callable[[Any], int] = lambda result: 0,
-) -> int:
+def show(args: argparse.Namespace, command: str, module: str, options: dict[str, Any]) -> int:
     """Measure, describe and draw with one module of `headcheck.labs`."""
-    _validate(args)
+    validate(args)
     from headcheck.labs.workshop import Stopped, Workshop
 
     experiment = importlib.import_module(f"headcheck.labs.{module}")
@@ -88,10 +82,10 @@ def show(
         print(clean(f"headcheck {command}: {stop}"), file=sys.stderr)
         return stop.status
     _present(experiment, result, workshop, args.plot)
-    return status(result)
+    return 0
 
 
-def _validate(args: argparse.Namespace) -> None:
+def validate(args: argparse.Namespace) -> None:
     if args.path is not None and (objection := path_objection(args.path)):
         raise UsageError(objection)
     if args.component and args.path is None:
@@ -105,11 +99,15 @@ def _validate(args: argparse.Namespace) -> None:
 def _present(experiment: ModuleType, result: Any, workshop: Workshop, plot: Path | None) -> None:
     print(clean(page(experiment.describe(result), *map(paragraph, workshop.notes))))
     if plot is not None:
-        try:
-            save(partial(experiment.draw, result), plot)
-        except OSError as error:
-            raise UsageError(f"Cannot write {plot} ({error.strerror}). Choose another place for the plot.") from None
-        print(clean(f"\nSaved {plot}"))
+        save_plot(partial(experiment.draw, result), plot)
+
+
+def save_plot(draw: Callable[[Any], None], plot: Path) -> None:
+    try:
+        save(draw, plot)
+    except OSError as error:
+        raise UsageError(f"Cannot write {plot} ({error.strerror}). Choose another place for the plot.") from None
+    print(clean(f"\nSaved {plot}"))
 
 
 def _pair(text: str) -> tuple[str, str]:

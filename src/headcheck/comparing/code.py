@@ -101,7 +101,7 @@ def built(subject: Harness, sizes: Sizes, causal: bool, settings: dict[str, Any]
     limits = replace(subject.limits, vocabulary=min(subject.limits.vocabulary, sizes.get("vocabulary", sys.maxsize)))
     unit = _unit(subject.but(recipe=recipe, limits=limits), case, causal, "fresh" if full else "random")
     if subject.varies("width"):
-        unit.instance.widths = dict.fromkeys(unit.instance.widths, sizes["width"])
+        unit.instance.widths = dict.fromkeys(unit.instance.widths, int(sizes["width"]))
     unset = [weight for weight in unit.instance.weights if full and weight.tensor.isnan().any()]
     randomise(unset, sizes["width"], seed=0)
     return Side(unit)

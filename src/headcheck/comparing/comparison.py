@@ -24,7 +24,7 @@ from .forcing import Forcing, Row
 from .library import Library, is_library_model
 from .lineup import Run
 from .outcome import Ledger, any_differs
-from .real import Real, at_full_size
+from .real import Real, at_full_size, prepare
 from .side import Refused, Side, Unlined
 from .sizes import Sizes
 from .transfer import WeightMap, find_map
@@ -88,6 +88,8 @@ def compare_paths(mine: str, trusted: str | Library, real: Real | None = None, c
         library = library or (Library(name) if is_library_model(name) else None)
         if real and real.weights and library is None:
             raise Refused(f"{name} is code, and holds no weights. Leave out --weights, or name a saved model.")
+        if real and library:
+            prepare(real, library)
         with running():
             candidates = _named(code.components(mine), component, mine)
             ledger.about(candidates[0])

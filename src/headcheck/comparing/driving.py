@@ -30,7 +30,8 @@ class Trial:
         sizes = " and ".join(map(str, self.lengths if len(set(self.lengths)) > 1 else self.lengths[:1]))
         samples = f"{len(self.lengths)} samples of " * (len(self.lengths) > 1)
         cache = f", {self.prefill} at once and then one at a time, with the cache" * bool(self.prefill)
-        return f"{samples}{sizes} token{'s' * (sizes != '1')}{', all the same' * self.repeats}{', not causal' * self.flip}{cache}"
+        ways = ", all the same" * self.repeats + ", not causal" * self.flip
+        return f"{samples}{sizes} token{'s' * (sizes != '1')}{ways}{cache}"
 
     def inputs(self, mine: Side, theirs: Side) -> tuple[Inputs, Inputs]:
         length = max(self.lengths)

@@ -8,6 +8,8 @@ from dataclasses import dataclass, field, replace
 import torch
 from torch import Tensor
 
+from ..faults import FAULTS
+from ..forms import Verdict
 from ..stages import FeedForward, Norm
 from ..stages.ops import RANKINGS, flowing_into
 from ..tracing import Array, Replay, Value, tensor
@@ -168,7 +170,7 @@ class Forcing:
         own, other = ([v for v in s.run.judgement.verdicts if v.fails and v.part is s.part] for s in (mine, theirs))
         verdicts = [verdict for verdict in own if mine.part and verdict.message not in {v.message for v in other}]
         places = (lines.step(mine.side, verdict.ops) or contrasts.called(mine) for verdict in verdicts)
-        return [Difference(v.message, at, contrasts.called(theirs)) for v, at in zip(verdicts, places, strict=True)][:1]
+        return [Difference(_told(v), at, contrasts.called(theirs)) for v, at in zip(verdicts, places, strict=True)][:1]
 
     def _by_value(self, mine: Stage, theirs: Stage) -> Difference:
         """Within attention, the first of its values, weights and mixed values that differs."""
@@ -200,6 +202,11 @@ class Forcing:
             if (array := self.mine.laid(theirs.result * (at == 0), own)) is not None:
                 self.known[own] = array
         self.passed |= {*theirs.sources, *theirs.outputs}
+
+
+def _told(verdict: Verdict) -> str:
+    """A slip's verdict holds only its evidence. The catalogue has the words."""
+    return " ".join([*(FAULTS[fault].headline for fault in verdict.faults[:1]), verdict.message])
 
 
 def _same_routes(stage: Stage, given: dict[Value, Array]) -> Tensor:

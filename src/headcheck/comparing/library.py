@@ -115,7 +115,7 @@ class Library:
                 f"{self.name} cannot be built as the same kind of model as yours ({_cause(error)})."
             ) from None
 
-    def trained(self, kind: str, has_head: bool) -> nn.Module:
+    def require_weights(self) -> None:
         if self.quantised:
             raise Refused(f"{self.name} is quantised. Choose the model that it was made from.")
         if os.path.isdir(self.name) and not any(Path(self.name).glob("*.safetensors")):
@@ -123,6 +123,8 @@ class Library:
                 f"{self.name} holds no .safetensors file. headcheck reads no other kind, since loading one can run "
                 "code. Save the model with `save_pretrained`, or leave out --weights."
             )
+
+    def trained(self, kind: str, has_head: bool) -> nn.Module:
         os.environ.setdefault("DISABLE_SAFETENSORS_CONVERSION", "1")  # or it would ask the hub to convert a pickle
         options = {"use_safetensors": True, "output_loading_info": True, "dtype": torch.float32, **PLAINLY}
         try:

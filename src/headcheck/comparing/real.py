@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import psutil
@@ -16,6 +16,7 @@ from ..harness.case import FIRST_TOKEN
 from ..harness.using.decoding import generated
 from .contrasts import Difference
 from .forcing import Forcing, as_logits
+from .library import Library
 from .lineup import Run
 from .outcome import Ledger
 from .side import Refused, Side
@@ -40,6 +41,18 @@ class Real:
     tokens: int = 0  # how many to add. With 0, as many of `TOKENS` as fit
     say: Callable[[str], None] = lambda text: None
     source: str = ""  # the map as plain PyTorch, once it is found
+    tokenizer: Any = None
+    start: Tensor = field(default_factory=lambda: torch.zeros(1, 0))  # the prompt's tokens
+
+
+def prepare(real: Real, library: Library) -> None:
+    """All that can be refused before any work is done, or any weight is fetched."""
+    size = {"context": CONTEXT} | library.sizes
+    require_memory(size, library.name)
+    if real.weights:
+        library.require_weights()
+        real.tokenizer = library.tokenizer()
+        real.start = _encoded(real.tokenizer, real, size)
 
 
 def at_full_size(ledger: Ledger, pair: Pair, real: Real, running: Callable[[], AbstractContextManager[None]]) -> None:
@@ -48,17 +61,15 @@ def at_full_size(ledger: Ledger, pair: Pair, real: Real, running: Callable[[], A
     size, name, library = dict(pair.real), ledger.parity.trusted, pair.library
     size.setdefault("context", CONTEXT)
     require_memory(size, name)
-    model, tokenizer = None, None
+    model, prompt = None, real.start
     if library and real.weights:
         real.say(f"Loading {name}")
-        tokenizer = library.tokenizer()
-        prompt = _encoded(tokenizer, real, size)
         model = library.trained(pair.mine.kind, pair.has_head)
     real.say(f"Building {ledger.name} at full size, and writing the weights in")
     with running():
         theirs = pair.build_theirs(size, full=True, model=model)
         if library and library.settings.get("rope_parameters"):
-            size["context"] = min(size["context"], max(CONTEXT, prompt.shape[1] + real.tokens if model else 0))
+            size["context"] = min(size["context"], max(CONTEXT, prompt.shape[1] + real.tokens))
         mine = pair.build_mine(size, full=True)
         drawn = theirs.unit.input()
         weights = find_map(Run(mine, mine.given(drawn)), Run(theirs, theirs.given(drawn)))
@@ -74,7 +85,7 @@ def at_full_size(ledger: Ledger, pair: Pair, real: Real, running: Callable[[], A
         gap = float((own - other[:, -own.shape[1] :]).abs().nan_to_num(1e30, 1e30).max())
         _note(ledger, gap, longest, Forcing(runs[0], runs[1], weights, STAGE))
         if pair.mine.kind == "gpt" and pair.has_head:
-            _continue(ledger, mine, theirs, prompt, real.tokens, tokenizer)
+            _continue(ledger, mine, theirs, prompt, real.tokens, real.tokenizer)
 
 
 def require_memory(size: Sizes, name: str) -> None:

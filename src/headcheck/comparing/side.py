@@ -90,7 +90,9 @@ class Side:
 
     def given(self, inputs: Inputs, real: Tensor | None = None, flip: bool = False) -> Inputs:
         """The same streams with the masks that this code needs. `real` is False at padding: (batch, length)."""
-        found = self.unit.masked(inputs.but(causal=self.unit.case.causal != flip, options=self.unit.input().options), [])
+        found = self.unit.masked(
+            inputs.but(causal=self.unit.case.causal != flip, options=self.unit.input().options), []
+        )
         if real is None:
             return found
         assert self.padding is not None

@@ -100,7 +100,9 @@ def stubborn(got: Sizes, asked: Sizes, real: Sizes, mine: Run, theirs: Run) -> I
             message = f"Your feed-forward is {own:.3g} times the width; theirs is {other:.3g} times."
             settable = subject.varies("multiple") or lines.mention(mine.side, r"ratio|mult(iplier)?\b", anywhere=True)
             advice = " Set yours to match before you load their weights."
-            yield Difference(message + advice * bool(settable), where[0], where[1], "harmless" if settable else "always")
+            yield Difference(
+                message + advice * bool(settable), where[0], where[1], "harmless" if settable else "always"
+            )
 
 
 def _made(stage: Stage) -> lines.Line | None:

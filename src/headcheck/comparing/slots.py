@@ -51,7 +51,9 @@ def _tables(stage: Stage) -> Slots:
         weight, start = side.holder(used[0])
         if len(used) > 1:  # from the row of the first position to the end of the table
             end = start + weight.tensor.numel() - columns[-1]
-            found["position table"] = Slot(torch.arange(int(used[0]), int(end), int(used[1] - used[0])).double(), columns)
+            found["position table"] = Slot(
+                torch.arange(int(used[0]), int(end), int(used[1] - used[0])).double(), columns
+            )
         elif weight.tensor.ndim == 2:
             found["segment table"] = Slot(
                 start + weight.tensor.shape[1] * torch.arange(len(weight.tensor)).double(), columns

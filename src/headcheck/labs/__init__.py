@@ -6,6 +6,5 @@ specimens               a component with a feature switched off
 workshop                whose code serves an experiment: the learner's, or else the reference
 sentence, scale, depth, lookup, order       one experiment each, with `measure`, `describe` and `draw`
 presets, inspection     shapes and parameter counts at published sizes
-gpt2/                   real weights
 showing                 tables, progress and plots
 """

@@ -21,7 +21,6 @@ SWITCHES = {
     "scaling": "scal(e|ed|ing)(attn|attention|scores?)?(weights)?",
     "shortcuts": "(residual|shortcut|skip)s?(conn|connections?)?",
     "positions": "(pos|position|positional)s?(emb|embed|embeddings?|enc|encodings?)?",
-    "biases": ".*bias(es)?",
 }
 ON, OFF = "(use|with|add|apply|enable|do|has)?", "(no|without|disable)"
 SIZES = {"heads": "number of heads", "head_size": "width", "layers": "number of blocks", "length": "context"}
