@@ -12,7 +12,7 @@ from headcheck.cli import main
 from headcheck.reports import files
 from headcheck.results import Report
 
-GPT = (Path(__file__).parents[1] / "binding/sources/gpt.py").read_text(encoding="utf-8")
+GPT = (Path(__file__).parents[1] / "harness/sources/gpt.py").read_text(encoding="utf-8")
 EDITS = {
     "import torch\n": "import os, shutil\nfrom pathlib import Path\nimport torch\n",
     "        self.heads = heads\n": """\
