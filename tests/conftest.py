@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -35,3 +36,7 @@ HEADS = {
 def heads():
     """The source of one attention head, in each state that a learner may save it in."""
     return HEADS
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each collection walks through all of torch again

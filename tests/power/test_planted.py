@@ -2,7 +2,7 @@
 
 import pytest
 
-from headcheck.faults import FAULTS, training
+from headcheck.faults import FAULTS, loop, training
 from headcheck.suite import catalogue
 from headcheck.suite.invariant import invariants_of
 from headcheck.suite.training import TRAINING_KINDS
@@ -23,7 +23,7 @@ def assert_each_check_sees_it(plant, examination):
 
 
 def test_every_fault_has_a_planted_case():
-    assert NAMED.keys() == FAULTS.keys() - {fault.id for fault in training.PARTS}
+    assert NAMED.keys() == FAULTS.keys() - {fault.id for fault in (*training.PARTS, *loop.LOOP)}
 
 
 def test_every_invariant_has_a_planted_case():

@@ -60,7 +60,7 @@ def add_shared_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    shared = ("run", "experiment", "path", "component", "plot")
+    shared = ("run", "experiment", "path", "component", "plot", "handed_on")
     options = {name: value for name, value in vars(args).items() if name not in shared}
     if "roles" in options:
         options["roles"] = dict(options["roles"])

@@ -28,6 +28,8 @@ EXPLAINERS: tuple[Explainer, ...] = (
     training.registration, training.gradients, crashes.sizes, crashes.explain,
 )  # fmt: skip
 
+# These spoil every stage that they touch, so a stage that is broken beside one of them says nothing more.
+SWEEPING = {"samples-mixed", "module-built-in-forward", "not-written", "online-rescale-wrong", "online-ragged-tail"}
 # A fault on the left is only a symptom when one on the right is there too.
 RANDOM = {"dropout-in-eval", "module-built-in-forward"}
 SYMPTOMS = {
@@ -73,7 +75,7 @@ def _outranks(cause: Cause, other: Cause) -> bool:
 
 def _covers(known: Cause, cause: Cause) -> bool:
     if cause.fault is None:
-        return known.spot == cause.spot or known.fault in ("samples-mixed", "module-built-in-forward", "not-written")
+        return known.spot == cause.spot or known.fault in SWEEPING
     if cause.fault == "crash":
         return known.spot == cause.spot or (cause.spot is None and known is not cause)
     return known.fault == cause.fault

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from headcheck.kinds import BLOCKS, MODELS, ROWS
+
 # Small parts first: a kind can hold only kinds that stand above it.
 KINDS = {
     "backward": "backward pass",
@@ -13,24 +15,11 @@ KINDS = {
     "clip": "gradient clipping",
     "sampler": "sampler",
     "batcher": "batcher",
-    "softmax": "softmax",
-    "norm": "norm",
-    "feed_forward": "feed-forward",
-    "positions": "position encoding",
-    "rope": "rotary position encoding",
+    **{kind: row.title for kind, row in ROWS.items()},
+    "rope": "rotary position encoding",  # these three stand alone in a rubric, so their titles say more
     "attention": "attention function",
-    "additive": "additive attention",
-    "head": "attention head",
-    "multi_head": "multi-head attention",
     "block": "transformer block",
-    "decoder_block": "decoder block",
-    "table_block": "table block",
-    "gpt": "GPT",
-    "encoder": "encoder",
-    "encoder_decoder": "encoder-decoder",
 }
-MODELS = ("gpt", "encoder", "encoder_decoder")
-BLOCKS = ("block", "decoder_block", "table_block")
 ATTENTIONS = ("multi_head", "head", "attention")
 FEEDBACK = ("verdict", "hint", "full")
 HAND_WRITTEN = "rules.hand_written"  # `Finding.check` of a use of ready-made code

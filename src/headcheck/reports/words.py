@@ -9,6 +9,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
+from headcheck.kinds import ROWS
 from headcheck.results import CheckResult, Finding, Report
 
 NOT_RUN = "not run"  # the reason of a check that the run never reached
@@ -16,22 +17,7 @@ NOT_RUN = "not run"  # the reason of a check that the run never reached
 ROUTINE = ("fully-masked-row-nan", "mask-fill-half-overflow")  # notes that nearly all correct code gets
 
 KINDS = {
-    "softmax": "softmax",
-    "norm": "norm",
-    "feed_forward": "feed-forward",
-    "moe": "mixture of experts",
-    "positions": "position encoding",
-    "rope": "rotary positions",
-    "attention": "attention",
-    "head": "attention head",
-    "multi_head": "multi-head attention",
-    "block": "block",
-    "decoder_block": "decoder block",
-    "table_block": "table block",
-    "gpt": "GPT",
-    "encoder": "encoder",
-    "encoder_decoder": "encoder-decoder",
-    "vision": "vision transformer",
+    **{kind: row.title for kind, row in ROWS.items() if kind != "additive"},  # which is listed as a head
     "backward": "backward pass",
     "loss": "loss",
     "optimizer": "optimiser",

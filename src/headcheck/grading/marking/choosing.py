@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from headcheck.grading.vocabulary import KINDS, MODELS
+from headcheck.grading.vocabulary import KINDS
+from headcheck.kinds import MODELS
 from headcheck.results import Component
 
 _SIZE = {kind: size for size, kind in enumerate(KINDS)}
