@@ -1,4 +1,4 @@
-"""What headcheck cannot bind or has no formula for is never passed, and never blamed on the learner."""
+"""What headcheck cannot bind or has no form for is never passed, and never blamed on the learner."""
 
 import pytest
 
@@ -26,32 +26,19 @@ class ScaleNorm(nn.Module):
     def forward(self, x):
         return self.length * F.normalize(x, dim=-1)
 """
-NO_FORMULA = {
-    "get a bias": {"edits": [BIAS]},
-    "learned or rare": {"edits": [["nn.ReLU()", "nn.PReLU()"]]},
-    "rare activation": {"edits": [["nn.ReLU()", "nn.ReLU6()"]]},
-    "scales a shortcut": {"edits": [["x = x + self.attention", "x = 1.4 * x + self.attention"]]},
-    "a branch by a number": {"edits": [["x + self.mlp(", "x + 0.5 * self.mlp("]]},
-    "ScaleNorm": {"edits": [["nn.LayerNorm(width), nn.Linear", "ScaleNorm(width), nn.Linear"]], "more": SCALE_NORM},
-    "through a linear layer": {
-        "edits": [
-            ["nn.Embedding(vocab_size, width)", "nn.Sequential(nn.Embedding(vocab_size, 8), nn.Linear(8, width))"]
-        ]
-    },
-    "class token": {
-        "edits": [
-            ["self.blocks(x)", "self.blocks(torch.cat([self.places.weight[-1].expand(len(x), 1, -1), x], 1))[:, 1:]"]
-        ]
-    },
-    "scales its positions": {"edits": [["+ self.places(", "+ 0.1 * self.places("]]},
-    "from no embedding": {
-        "edits": [["self.norm(self.blocks(x))", "self.norm(self.blocks(x) + self.places.weight[0])"]]
-    },
-    "highest scores": {
-        "edits": [["        future =", "        scores = scores - scores.topk(1).values\n        future ="]]
-    },
-    "decoder layers": {"keep": [], "more": DECODER_ALONE},
-    "no encoder": {"keep": [], "more": DECODER_ALONE, "edits": [["(x, x, ", "(x, torch.zeros_like(x), "]]},
+UNUSUAL = {
+    "a bias by key": [BIAS],
+    "a class token": [
+        ["self.blocks(x)", "self.blocks(torch.cat([self.places.weight[-1].expand(len(x), 1, -1), x], 1))[:, 1:]"]
+    ],
+    "factored embeddings and scaled positions": [
+        ["nn.Embedding(vocab_size, width)", "nn.Sequential(nn.Embedding(vocab_size, 8), nn.Linear(8, width))"],
+        ["+ self.places(", "+ 0.1 * self.places("],
+    ],
+}
+NO_FORM = {
+    "one length": {"edits": [["nn.LayerNorm(width), nn.Linear", "ScaleNorm(width), nn.Linear"]], "more": SCALE_NORM},
+    "a further step": {"keep": [], "more": DECODER_ALONE},
 }
 
 
@@ -69,12 +56,21 @@ def test_a_builder_is_offered_and_works_once_it_is_filled_in(check):
     assert check(keep=["Attention"], edits=[*PLANNED, ["triu(1)", "triu(2)"]], more=filled).status == "failed"
 
 
-@pytest.mark.parametrize("said", NO_FORMULA)
-def test_a_design_with_no_formula_is_still_held_to_causality(said, check):
-    report = check(**NO_FORMULA[said])
-    assert report.status == "unchecked" and said in reasons(report) and "no formula" in reasons(report)
-    leak = [*NO_FORMULA[said].get("edits", []), ["triu(1)", "triu(2)"]]
-    assert check(**NO_FORMULA[said] | {"edits": leak}).status == "failed"
+@pytest.mark.parametrize("name", UNUSUAL)
+def test_an_unusual_design_of_known_stages_passes(name, check):
+    assert check(edits=UNUSUAL[name]).status == "passed"
+
+
+def test_cross_attention_to_a_constant_is_a_map_of_one_token(check):
+    assert check(keep=[], more=DECODER_ALONE, edits=[["(x, x, ", "(x, torch.zeros_like(x), "]]).status == "passed"
+
+
+@pytest.mark.parametrize("said", NO_FORM)
+def test_a_stage_with_no_form_is_still_held_to_causality(said, check):
+    report = check(**NO_FORM[said])
+    assert report.status == "unchecked" and said in reasons(report) and "no form" in reasons(report)
+    leak = [*NO_FORM[said].get("edits", []), ["triu(1)", "triu(2)"]]
+    assert check(**NO_FORM[said] | {"edits": leak}).status == "failed"
 
 
 def test_attention_that_pools_its_tokens_is_not_blamed(check):
@@ -86,7 +82,7 @@ def test_attention_that_pools_its_tokens_is_not_blamed(check):
     assert report.status == "unchecked" and "mixes its tokens" in reasons(report)
 
 
-def test_a_model_of_images_is_left_out_and_its_blocks_are_checked(check):
+def test_a_model_of_images_is_checked_with_its_blocks(check):
     model = """
 class Classifier(nn.Module):
     def __init__(self, width, heads):
@@ -97,11 +93,11 @@ class Classifier(nn.Module):
         return self.block(self.cut(x).flatten(2).mT).mean(1)
 """
     report = check(keep=["Attention", "Block"], more=model)
-    assert report.status == "passed" and [left.name for left in report.ignored] == ["Classifier"]
-    assert [found.name for found in report.components] == ["Attention", "Block"]
+    assert [found.kind for found in report.components] == ["multi_head", "block", "vision"]
+    assert report.status == "passed"
 
 
-def test_a_design_with_no_formula_still_needs_a_scale(check):
+def test_a_bias_hides_no_missing_scale(check):
     report = check(keep=["Attention"], edits=[BIAS, [" / k.shape[-1] ** 0.5", ""]])
     assert report.findings[0].fault == "scale-missing"
 

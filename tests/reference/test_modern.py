@@ -147,3 +147,24 @@ def test_tiled_attention_makes_nothing_larger_than_its_input(ref):
     with Sizes():
         ref.tiled_attention(x, x, x, causal=True, tile=16)
     assert max(sizes) == x.numel()
+
+
+def test_experts_match_a_loop_over_the_tokens(ref, randomised, same):
+    layer, x = randomised(ref.MixtureOfExperts(6, experts=4, active=2)), torch.randn(7, 6)
+    for token, output in zip(x, layer(x), strict=True):
+        scores = layer.router(token)
+        best = scores.argsort(descending=True)[:2]
+        same(
+            output, sum(gate * layer.experts[at](token) for at, gate in zip(best, scores[best].softmax(0), strict=True))
+        )
+
+
+def test_latent_attention_is_causal_and_knows_order(ref, randomised, same):
+    layer, x = randomised(ref.LatentAttention(8, 2)), torch.randn(1, 5, 8)
+    same(layer(x)[:, :3], layer(x[:, :3]))
+    assert not torch.allclose(layer(x)[:, -1], layer(x[:, [1, 0, 2, 3, 4]])[:, -1])
+
+
+def test_patches_match_unfold(ref, same):
+    images = torch.randn(2, 3, 4, 6)
+    same(ref.cut_patches(images, 2), torch.nn.functional.unfold(images, 2, stride=2).mT)

@@ -37,7 +37,7 @@ def explain(scene: Scene) -> Iterator[Cause]:
     yield from (Cause(fault, _line(scene, fault, second), checks=(CHECK,)) for fault in faults)
     narrow = None if TOP_LEFT in faults else _other_window(whole, second, length - OLD)
     if narrow is not None:
-        yield Cause("cache-window-wrong", _window_line(scene, narrow), checks=(CHECK,))
+        yield Cause("cache-window-wrong", _window_line(scene, narrow, first), checks=(CHECK,))
     elif not faults and not scene.failed("matches_pytorch", "matches_sdpa"):
         joining = next((op.spot for op in second.ops if op.name in ("cat", "setitem") and constants(op)), None)
         yield Cause(None, joining or scene.own_spot, "A full pass is right; a pass through the cache is not.", (CHECK,))
@@ -92,9 +92,12 @@ def _other_window(whole: Anatomy, second: Anatomy, new: int) -> Attention | None
     return None
 
 
-def _window_line(scene: Scene, part: Attention) -> Spot | None:
+def _window_line(scene: Scene, part: Attention, first: Anatomy) -> Spot | None:
+    """Where the mask is made or, if that hides no key from the last token, where the first run cut its cache."""
     settings = scene.unit.judged().frame.settings
     steps = [*ancestors(table for op in part.steps for table in constants(op)), *part.making("key")]
+    if _weights(part)[..., -1, :].all():
+        steps = [op for op in first.trace.ops if op.name == "getitem" and op.live_inputs] + steps
     return next(
         (op.spot for op in steps if any(names.setting_role(s.name) == "window" for s in settings(op))),
         part.sites[0].scores.spot,

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from ..stages import Anatomy, Attention, Step, Wiring
+from ..tracing import Op
 from .verdict import Verdict, broken, lawful, slip
 
 SLIPS = {"none": "residual-missing", "normed": "residual-from-normed", "stale": "residual-stale-input"}
@@ -15,12 +16,22 @@ def judge(anatomy: Anatomy, wiring: Wiring, is_block: bool) -> Iterator[Verdict]
     breaks = [found for chain in wiring.chains for found in chain.breaks]
     if new := [found.op for found in breaks if found.new]:
         yield lawful("join", "It has a further step between its attention, norms and feed-forward", new)
+    if is_block and not anatomy.embeddings and (adding := _adding_tables(anatomy)):
+        yield lawful("join", "It adds positions to its own input", adding)
     for found in [found for found in breaks if not found.new][:1]:
         yield broken("join", "Up to here the parts are joined in a valid way; this step fits none.", found.op)
     for step in wiring.steps if is_block else []:
         for verdict in _slips(anatomy, step, bool(breaks)):
             verdict.part = step.part
             yield verdict
+
+
+def _adding_tables(anatomy: Anatomy) -> list[Op]:
+    """The steps that add a fixed row for each position to the stream of a block. An image is no such stream."""
+    inside = {op for part in anatomy.parts for op in part.ops}
+    adds = [op for op in anatomy.ops if op.name == "add" and op not in inside]
+    tables = (op for op in adds if any(not value.live and value.data.ndim > 1 for value in op.inputs))
+    return list(tables) if anatomy.trace.inputs["x"].data.ndim < 4 else []
 
 
 def _slips(anatomy: Anatomy, step: Step, unsure: bool) -> Iterator[Verdict]:

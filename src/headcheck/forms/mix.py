@@ -45,8 +45,8 @@ def _is_linear(layer: Layer) -> Iterator[Verdict]:
 
 
 def _gates(layer: Layer) -> list[Op]:
-    assert layer.part is not None
-    return [op for op in _after(layer) if op.name == "mul" and len(op.live_inputs) > 1 and not _reads_scores(layer, op)]
+    steps = _after(layer) if layer.part else []
+    return [op for op in steps if op.name == "mul" and len(op.live_inputs) > 1 and not _reads_scores(layer, op)]
 
 
 def _reads_scores(layer: Layer, op: Op) -> bool:

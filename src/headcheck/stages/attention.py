@@ -29,7 +29,7 @@ def find_sites(ops: list[Op]) -> list[Site]:
     scored: dict[Value, frozenset[Op]] = {}  # the values that come from scores and have not met the values yet
     for op in ops:
         carriers = [value for value in op.inputs if value in scored]
-        if op.name == "sdpa" and op.outputs[0].size:
+        if op.name == "sdpa" and op.outputs[0].size and all(value.live for value in op.args[:3]):
             sites.append(Site([op], op, [op.args[0]], [op.args[1]], op.args[2]))
         elif is_product(op) and (weights := next((v for v in factors_of(op) if v in scored), None)):
             sites.append(_site(op, weights, scored))

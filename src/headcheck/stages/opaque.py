@@ -88,7 +88,8 @@ def _whole(part: Attention, role: str, ids: Tensor, samples: int) -> View:
                 raise Unreadable("it works on its tokens piece by piece")
             value = reads_of(value.op)[0]
         found.append(value)
-    found = list(dict.fromkeys(found))
+    # The last of some growing slices holds every token too.
+    found = [value for value in dict.fromkeys(found) if not (value.op and value.op.inputs[0] in found)]
     if not all(value in labels for value in found):
         raise Unreadable("it takes its keys or values from another layer")
     return _by_token(found, [labels[value] for value in found], len(ids), samples)

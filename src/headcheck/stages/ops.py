@@ -59,7 +59,9 @@ def is_product(op: Op) -> bool:
 def is_lookup(op: Op) -> bool:
     """Rows of a table, picked by index or by a product with one-hot vectors."""
     if op.name in CONTRACTIONS and _reads_weights(op):
-        maker = before_layout(op.live_inputs[0]).op
+        maker = op.live_inputs[0].op
+        while maker is not None and maker.name in LAYOUT and maker.live_inputs:
+            maker = maker.live_inputs[0].op
         return maker is not None and maker.name == "one_hot"
     picks = op.name in LOOKUPS and len(op.live_inputs) == 1 and not op.live_inputs[0].is_real
     return picks and op.outputs[0].is_real

@@ -118,5 +118,7 @@ def follow(tags: dict[Value, Tensor], ops: list[Op]) -> None:
         if tagged and op.name in LAYOUT - CASTS - {"alias"} and not overwrites:
             moved = op.run(*substitute(op.args, Value, tags_of), **substitute(op.kwargs, Value, tags_of))
             tags.update(zip(op.outputs, map(tensor, arrays_in(moved)), strict=False))
+        elif tagged and op.name == "pad" and isinstance(tagged[0].data, Tensor):
+            tags[op.outputs[0]] = torch.nn.functional.pad(tags[tagged[0]], op.argument(1, "pad"), value=-1)
         elif whole := [value for value in tagged if value.size == op.outputs[0].size]:
             tags[op.outputs[0]] = tags[whole[0]].reshape(tuple(op.outputs[0].data.shape))

@@ -18,5 +18,4 @@ class WindowedAttention(nn.Module):
         distance = places[-x.shape[1] :, None] - places
         scores = (q @ k.mT / k.shape[-1] ** 0.5).masked_fill((distance < 0) | (distance >= self.window), -torch.inf)
         output = self.out((scores.softmax(-1) @ v).transpose(1, 2).flatten(2))
-        reach = self.window - 1
-        return output, (k[:, :, -reach:], v[:, :, -reach:])
+        return output, (k[:, :, 1 - self.window :], v[:, :, 1 - self.window :])

@@ -119,6 +119,20 @@ _STUBS = {
         "x",
         "(batch, rows, columns, width) -> the same",
     ),
+    "moe": Stub(
+        "MixtureOfExperts",
+        "A router that sends each token to its best two of several feed-forwards",
+        "width",
+        "x",
+        "(batch, tokens, width) -> the same",
+    ),
+    "vision": Stub(
+        "VisionTransformer",
+        "Patches, a stack of blocks, and a score for each class",
+        "image_size, patch_size, channels, num_classes, width, num_heads, num_layers",
+        "images",
+        "(batch, channels, height, width) -> (batch, classes)",
+    ),
     "gpt": Stub("GPT", "Embeddings, a stack of blocks, and a score for each next token", _MODEL, "tokens", _LOGITS),
     "encoder": Stub(
         "Encoder",
