@@ -50,7 +50,7 @@ FORMS = {
     "a rare activation": [("nn.ReLU()", "nn.PReLU()")],
     "scaled shortcuts": [("x = x + self.attention", "x = 1.4 * x + 0.5 * self.attention")],
     "norms on both sides": [("self.mlp(self.second(x))", "F.layer_norm(self.mlp(self.second(x)), x.shape[-1:])")],
-    "capped logits": [("self.head(self.norm(self.blocks(x)))", "15 * (self.head(self.norm(self.blocks(x))) / 15).tanh()")],
+    "capped logits": [("return self.head(", "return 15 * (self.head("), ("blocks(x)))", "blocks(x))) / 15).tanh()")],
 }  # fmt: skip
 NEW = {
     "scores": [before("future =", "scores = torch.sin(scores)")],
