@@ -19,7 +19,7 @@ from .calling.signature import STREAMS, WITH_HEADS
 from .case import Case, Size
 from .errors import NotApplicable
 from .text import names
-from .weights import Weight, follow, leave_training_mode, make_traceable, randomise, weights_of
+from .weights import Weight, follow, leave_training_mode, make_traceable, randomise, weights_of, widen
 
 if TYPE_CHECKING:
     from .harness import Harness
@@ -104,6 +104,7 @@ def _owner(subject: Harness, build: Build, causal: bool | None) -> tuple[Any, bo
     with subject.recipe.running(build.dtype):
         known = {name: value for name, value in arguments.items() if name in parameters(type(owner))}
         owner = type(owner)(**{**known, switch: causal})
+    widen(owner, build.dtype)
     make_traceable(owner)
     return owner, True
 

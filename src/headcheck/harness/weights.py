@@ -107,6 +107,14 @@ def _is_weight(path: Path, member: Any, holder: Any) -> bool:
     return even or bool(numbers.isnan().all()) or not bool(((numbers == 0) | (numbers == 1) | numbers.isinf()).any())
 
 
+def widen(root: Any, dtype: torch.dtype) -> None:
+    """Weights that were made in half precision get our type, as `model.to(dtype)` would give them. Tables stay."""
+    for module in modules_in(root):
+        for weight in getattr(module, "_parameters", {}).values():
+            if weight is not None and weight.dtype in (torch.float16, torch.bfloat16):
+                weight.data = weight.data.to(dtype)
+
+
 def make_traceable(root: Any) -> None:
     """Let the tracer see what is done with an object's NumPy arrays."""
     for path, member, holder in list(walk(root)):

@@ -16,6 +16,7 @@ from .live import LiveProgram
 from .problems import Problem, Unavailable
 from .program import Definition, Program, load, load_cells, setter_place
 from .scope import unknown_behind
+from .sources import is_notebook
 
 __all__ = [
     "UNKNOWN",
@@ -27,6 +28,7 @@ __all__ = [
     "Program",
     "Unavailable",
     "implementations_in",
+    "is_notebook",
     "load",
     "load_cells",
     "missing_behind",

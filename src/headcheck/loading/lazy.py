@@ -5,13 +5,17 @@ from __future__ import annotations
 import builtins
 import importlib
 import operator
+import re
 import sys
 import traceback
 from collections.abc import Callable
 from importlib.util import find_spec
 from typing import Any
 
+from torch.utils._pytree import tree_map_only
+
 from . import gate
+from .problems import Unavailable
 
 # Packages that pip knows by another name.
 PIP_NAMES = {
@@ -26,6 +30,12 @@ PIP_NAMES = {
     "sklearn": "scikit-learn",
     "yaml": "pyyaml",
 }
+# What people call their own files. A package of such a name is a stranger's, so installing it is never advised.
+_OWN_NAMES = re.compile(
+    r"(my_?)?(util|helper|common|config|constant|setting|hyperparam(eter)?|param|model|layer|module|block|attention"
+    r"|embedding|encoder|decoder|transformer_\w+|gpt|tokenizer(?!s)|vocab|data|dataset(?!s)|dataloader|train|trainer|loss"
+    r"|tool|src|lib|core|main|base)s?|transformer|\w+_(utils?|helpers?|config|model)|my_\w+"
+)
 
 
 class MissingImport(ModuleNotFoundError):
@@ -37,6 +47,8 @@ class MissingImport(ModuleNotFoundError):
             message = f"This code imports {module}, and that file is not there. Hand in the whole folder."
         elif is_installed(package):
             message = f"This code needs {module}, which the installed {package} lacks. Check the name and the version."
+        elif _OWN_NAMES.fullmatch(package):
+            message = f"This code imports {package}, and no {package}.py is there. Put your own beside this file."
         else:
             message = (
                 f"This code needs {package}, which is not installed. If {package} is your own code, put it beside "
@@ -97,12 +109,20 @@ class Lazy:
         # Nothing can be an instance of a class from a package that was never imported.
         return self.__module.partition(".")[0] in sys.modules and isinstance(value, self._resolve())
 
+    def __subclasscheck__(self, kind: type) -> bool:
+        return self.__module.partition(".")[0] in sys.modules and issubclass(kind, self._resolve())
+
+    @classmethod
+    def __torch_function__(cls, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        args, kwargs = tree_map_only(Lazy, Lazy._resolve, (args, kwargs or {}))
+        return function(*args, **kwargs)
+
     def __repr__(self) -> str:
         return f"<{'.'.join((self.__module, *self.__attributes))}, imported when used>"
 
 
-def missing_behind(error: BaseException) -> MissingImport | None:
-    """Compiled code refuses a stand-in without resolving it. If what it stands for is missing, that is the cause."""
+def missing_behind(error: BaseException) -> MissingImport | Unavailable | None:
+    """Compiled code refuses a stand-in without resolving it. The learner's code is never the cause of that."""
     frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)] if "Lazy" in str(error) else []
     for value in (frame.f_globals.get(name) for frame in reversed(frames) for name in frame.f_code.co_names):
         try:
@@ -110,6 +130,8 @@ def missing_behind(error: BaseException) -> MissingImport | None:
                 value._resolve()
         except MissingImport as missing:
             return missing
+    if frames and isinstance(error, TypeError) and re.search(r"\bLazy\b", str(error)):
+        return Unavailable("It hands an imported value straight to compiled code. Import it inside the function.")
     return None
 
 
@@ -123,5 +145,5 @@ def _forward(function: Callable[..., Any], reflected: bool = False) -> Callable[
 for _name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul"):
     setattr(Lazy, f"__{_name}__", _forward(getattr(operator, _name)))
     setattr(Lazy, f"__r{_name}__", _forward(getattr(operator, _name), reflected=True))
-for _name in ("getitem", "index", "neg", "lt", "le", "gt", "ge", "int", "float", "len", "iter"):
+for _name in ("getitem", "contains", "index", "neg", "lt", "le", "gt", "ge", "int", "float", "len", "iter"):
     setattr(Lazy, f"__{_name}__", _forward(getattr(operator, _name, None) or getattr(builtins, _name)))

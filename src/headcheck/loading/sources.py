@@ -49,9 +49,16 @@ def read_source(path: Path, name: str) -> Source:
         data = read_bytes(path)
         if path.suffix.lower() == ".ipynb" and data.strip():  # a blank file is what an editor makes for a new one
             return notebook_source(path, name, _cells_of(data, name))
+        if is_notebook(data):
+            raise Refused(f"{name} is a notebook that was saved as a .py file. Rename it to {path.stem}.ipynb.")
         return _script_source(path, name, data)
     except Refused as refusal:
         return Source(path, name, problems=[Problem("refused", str(refusal))])
+
+
+def is_notebook(data: bytes) -> bool:
+    """By how it begins, whatever its name is."""
+    return re.match(rb'(\xef\xbb\xbf)?\s*\{\s*"(cells|metadata|nbformat)"\s*:', data) is not None
 
 
 def _script_source(path: Path, name: str, data: bytes) -> Source:

@@ -111,7 +111,11 @@ def _parse_next(parsed: Parsed, lines: list[str], starts: list[int], index: int)
     error = errors[0]
     error.lineno = min(first + (error.lineno or 1), starts[index + 1])
     parsed.errors.append(error)
-    _add_stand_in(parsed, lines[first : starts[index + 1]], first, error)
+    before = _attempt("\n".join(lines[first : error.lineno - 1]))
+    if before and not isinstance(before, SyntaxError) and not any(hasattr(node, "body") for node in before):
+        parsed.body += [ast.increment_lineno(node, first) for node in before]  # a stray line follows a whole statement
+    else:
+        _add_stand_in(parsed, lines[first : starts[index + 1]], first, error)
     return index + 1
 
 

@@ -33,6 +33,7 @@ class Builder:
         self.owns = owns
         self.arrays: list[Array] = []  # kept alive, so that no id is used twice
         self.call = Call()
+        self.written: list[Tensor] = []  # those that were changed in place
         self.frames: list[FrameType] = []
         self.on_line: Callable[[FrameType, str, Any], object] | None = None
         for weight in weights:
@@ -66,9 +67,18 @@ class Builder:
             self.value(array).data = _copy(array)
         result = run(*args, **kwargs)
         self._finish(op, [target])
+        self.written += [target] if isinstance(target, Tensor) else []
         for view in views:
             self.add("alias", _write_through(view, target), (view, target), {}, [view])
         return result
+
+    def keep_numbers(self) -> None:
+        """A cache inside a module outlives the run, and the next run writes over it. Its views are copied."""
+        bases = {id(array if array._base is None else array._base) for array in self.written}
+        for array in self.arrays if bases else ():
+            if isinstance(array, Tensor) and array._base is not None and id(array._base) in bases:
+                value = self.value(array)
+                value.data = _copy(array) if value.data is array else value.data
 
     def on_call(self, frame: FrameType, event: str, _: Any) -> Any:
         """For `sys.settrace`."""

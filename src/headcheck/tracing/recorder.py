@@ -31,4 +31,5 @@ def record(
             builder.trace.error = error
         finally:
             sys.settrace(previous)
+    builder.keep_numbers()
     return builder.trace

@@ -5,7 +5,6 @@ from __future__ import annotations
 import errno
 import hashlib
 import os
-import re
 import zipfile
 from collections import Counter, defaultdict
 from contextlib import ExitStack
@@ -26,8 +25,6 @@ MOST_FILES = 500  # of code, for one student
 MOST_BYTES_IN_ALL = 10_000 * MB
 DEEPEST_ZIP = 2
 DEEPEST_FOLDER = 30
-
-_NOTEBOOK = re.compile(rb'(\xef\xbb\xbf)?\s*\{\s*"(cells|metadata|nbformat)"\s*:')
 
 
 @dataclass
@@ -184,7 +181,7 @@ class _Collector:
             return
         if len(entry.parts) > DEEPEST_FOLDER:
             raise Refused(f"{entry.parts[-1]} lies more than {DEEPEST_FOLDER} folders deep")
-        if suffix.lower() == ".py" and _NOTEBOOK.match(content):
+        if suffix.lower() == ".py" and is_notebook(content):
             self.notes.append(f"{entry.name} is a notebook saved as .py: graded as a notebook")
             suffix = ".ipynb"
         parts = tuple(sanitize_filename(part) or "_" for part in (*entry.parts[:-1], stem + suffix.lower()))

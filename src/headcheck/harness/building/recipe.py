@@ -21,7 +21,7 @@ from ..errors import Crash, TooLarge, Unbound, learner_code
 from ..text import names
 from ..text.outline import Outline
 from ..text.syntax import methods, words
-from ..weights import Weight, make_traceable, members, walk, weights_of
+from ..weights import Weight, make_traceable, members, walk, weights_of, widen
 from .factories import PREFIX
 from .sizing import LIGHT, MOST_NUMBERS, measured
 from .supply import Supplier
@@ -88,6 +88,10 @@ class Recipe:
         return self.factory is not None and self.factory.name.startswith(PREFIX)
 
     @property
+    def was_built(self) -> bool:
+        return any(isinstance(build, Build) for build in self._builds.values())
+
+    @property
     def heavy(self) -> bool:
         """Whether the code stays large, however small it is asked to be."""
         builds = [build for build in self._builds.values() if isinstance(build, Build)]
@@ -128,6 +132,7 @@ class Recipe:
                 raise Unbound(f"{maker.name} could not be defined without running the script.")
             if self.definition.is_class:
                 root = supplier.construct(root)
+                widen(root, dtype)
         return self.described(size, root, namespace, supplier, dtype, arguments)
 
     @staticmethod

@@ -17,7 +17,9 @@ from ..case import VOCABULARY, WINDOW, Size
 from ..errors import Unbound
 from ..text import names
 from ..text.outline import Outline
-from ..text.syntax import calls_of, counts_tokens, methods, nodes, word, words
+from ..text.syntax import calls_of, counts_tokens, fields_read, methods, nodes, word, words
+from .layer_lists import defaults_of, per_layer
+from .vocabulary import Vocabulary, is_vocabulary
 
 NOTHING: Any = inspect.Parameter.empty
 SIZES = (
@@ -53,6 +55,10 @@ def parameters(function: Callable[..., Any]) -> dict[str, inspect.Parameter]:
         return {}
     found = inspect.signature(function).parameters
     return {name: p for name, p in found.items() if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)}
+
+
+def _has_other_width(among: Iterable[str]) -> bool:
+    return any(name != "dim" and names.setting_role(name) == "width" for name in among)
 
 
 class Config(dict[str, Any]):
@@ -111,7 +117,7 @@ class Supplier:
             if own is NOTHING or (type(own) is int and own > 1):
                 self.strange[name] = own
             return own
-        if not self._takes(role, own):
+        if not self._takes(role, own) or (name == "dim" and own == -1 and _has_other_width(among)):  # an axis
             return own
         self.used.add(role)
         if type(own) is int:
@@ -125,7 +131,7 @@ class Supplier:
     def _takes(self, role: str, own: Any) -> bool:
         if own is NOTHING or (role in ("pad", "special") and type(own) is int and own >= VOCABULARY):
             return True
-        if role in ("experts", "active_experts") and own in (None, 0, 1):  # that switches the experts off
+        if role in ("experts", "active_experts", "expert_groups") and own in (None, 0, 1):  # that switches them off
             return False
         if role in DERIVABLE and own in (None, -1, 0):
             return role == "kv_heads"
@@ -171,6 +177,7 @@ class Supplier:
         given = {name: self._argument(p, wanted, owner, depth) for name, p in wanted.items()}
         if missing := [name for name, value in given.items() if value is NOTHING]:
             raise Unbound(f"headcheck cannot tell what to pass to {maker.__name__} as {', '.join(missing)}.")
+        given |= per_layer(defaults_of(maker, wanted), given)
         return maker(**{name: value for name, value in given.items() if value is not wanted[name].default})
 
     def _passed_on(self, maker: Callable[..., Any]) -> dict[str, inspect.Parameter]:
@@ -195,6 +202,9 @@ class Supplier:
         handed = self._class(self.outline.handed_in(owner).get(name)) if owner and own is NOTHING else None
         if handed is not None and depth < 3:
             return self._part(handed, depth + 1)
+        if owner and own is NOTHING and is_vocabulary(owner.node, name):
+            self.used.add("vocabulary")
+            return Vocabulary()
         if owner and counts_tokens(owner.node, name) and names.setting_role(name) in (None, "width", "width_or_hidden"):
             name = "vocab_size"
         wants_part = own is NOTHING or (own is None and depth == 0 and names.role_in(names.SUBMODULES, name) == "rope")
@@ -205,9 +215,10 @@ class Supplier:
         calls = calls_of(owner.node, name) if owner and own is NOTHING else []
         if calls or (own is NOTHING and note == "Embedding"):
             return self._layer(name, is_class=any(not call.args for call in calls))
-        unnamed = own is NOTHING and len(among) == 1 and not self.hints.get(name) and len(name) < 3
+        is_size = names.setting_role(name) and len(name) > 2
+        unnamed = own is NOTHING and not is_size and (len(name) > 2 or len(among) == 1)
         if name not in self.hints and (
-            names.matches(names.CONFIGS, name) or declared or (unnamed and self._has_fields(name))
+            names.matches(names.CONFIGS, name) or declared or (unnamed and self._has_fields(name, owner))
         ):
             if self._is_config(own):
                 return self._refilled(own) if own else own
@@ -271,22 +282,23 @@ class Supplier:
 
     def _config(self, name: str, declared: type | None, depth: int) -> Any:
         fields = self.outline.fields(self.root, name)
-        classes = [d for d in self.outline.helpers if "forward" not in words(d.node) and fields <= words(d.node)]
+        certain = {field for used in self.outline.closure(self.root) for field in fields_read(used.node, name)} & fields
+        records = [d for d in self.outline.helpers if "forward" not in words(d.node)]
+        classes = [d for d in records if fields <= words(d.node)] or [d for d in records if set() < certain <= words(d.node)]
         kind = declared or (self._class(min(classes, key=lambda d: len(words(d.node)))) if classes and fields else None)
         if kind is None:
             return self._classless(fields)
         config = self.construct(kind, depth + 1)
         return config if parameters(kind) else self._refilled(config)
 
-    def _has_fields(self, name: str) -> bool:
-        return any(
-            names.setting_role(field)
-            for field in self.outline.fields(self.root, name) - {"size", "dim", "device", "dtype"}
-        )
+    def _has_fields(self, name: str, owner: Definition | None) -> bool:
+        """Whether sizes are read from it, whatever it is called."""
+        read = fields_read((owner or self.root).node, name) if len(name) > 2 else self.outline.fields(self.root, name)
+        return any(names.setting_role(field) for field in read - {"size", "dim", "device", "dtype"})
 
     def _classless(self, fields: Collection[str]) -> Config:
         values = {name: self.value(name, self.outline.literals.get(name, NOTHING), fields) for name in sorted(fields)}
-        values |= _for_each_layer({name: self.outline.literals.get(name) for name in fields}, values)
+        values |= per_layer({name: self.outline.literals.get(name) for name in fields}, values)
         return Config({name: None if value is NOTHING else value for name, value in values.items()})
 
     @staticmethod
@@ -302,12 +314,12 @@ class Supplier:
     def _refilled(self, config: Any) -> Any:
         """A copy of the code's own config, at our size."""
         if isinstance(config, dict):
-            filled = {name: self.value(name, own, config) for name, own in config.items()}
-            return type(config)(filled | _for_each_layer(config, filled))
+            values = {name: self.value(name, own, config) for name, own in config.items()}
+            return type(config)(values | per_layer(config, values))
         fields = {name: getattr(config, name) for name in dir(config) if not name.startswith("_")}
         fields = {name: own for name, own in fields.items() if not isinstance(getattr(type(config), name, 0), property)}
         changed = {name: new for name, own in fields.items() if (new := self.value(name, own, fields)) is not own}
-        changed |= _for_each_layer(fields, fields | changed)
+        changed |= per_layer(fields, changed)
         if dataclasses.is_dataclass(config) and not isinstance(config, type):
             return dataclasses.replace(
                 config, **{f.name: changed[f.name] for f in dataclasses.fields(config) if f.init and f.name in changed}
@@ -316,12 +328,3 @@ class Supplier:
         for name, value in changed.items():
             setattr(config, name, value)
         return config
-
-
-def _for_each_layer(own: dict[str, Any], filled: dict[str, Any]) -> dict[str, Any]:
-    """A config's lists with an entry for each layer, cut or repeated to the new number of layers."""
-    counts = {
-        own[n]: filled[n] for n in own if names.setting_role(n) == "layers" and type(own[n]) is int and own[n] > 2
-    }
-    lists = {name: held for name, held in own.items() if type(held) in (list, tuple) and len(held) in counts}
-    return {name: (held * counts[len(held)])[: counts[len(held)]] for name, held in lists.items()}

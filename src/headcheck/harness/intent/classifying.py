@@ -176,6 +176,8 @@ def settle_limits(subject: Harness, unit: Unit | None) -> Harness:
             limits = replace(
                 limits, heads=heads, head_size=None if _keeps_its_heads(subject, heads) else width // heads
             )
+        if anatomy.attentions and any("rotary" in layer.features for layer in unit.judged().layers):
+            limits = replace(limits, even=True)
         subject = subject.but(limits=limits, probe=limits.apply(probe))
     if "context" not in used and probe.length < CONTEXTS[0] and not subject.weightless and subject.kind != "vision":
         longest = next((n for n in range(CONTEXTS[0], probe.length, -1) if _runs(subject, n)), probe.length)

@@ -62,7 +62,7 @@ def mentions(definition: Definition, role: str) -> bool:
 
 def has_waves(outline: Outline, definition: Definition) -> bool:
     said = outline.vocabulary(definition)
-    return {"sin", "cos"} <= said or "polar" in said
+    return {"sin", "cos"} <= said or bool(said & {"polar", "view_as_complex"})
 
 
 def takes_images(outline: Outline, definition: Definition) -> bool:
@@ -165,4 +165,5 @@ def _function_kind(outline: Outline, definition: Definition) -> str | None:
     attending = any(map(attends, outline.closure(definition)))
     if named in ("attention", "head") or (named is None and ((attending and streams) or _is_shaped_so(definition))):
         return "attention" if len(arguments) > 2 else None
-    return named if len(arguments) > 1 else None
+    is_activation = named == "feed_forward" and len(arguments) - len(definition.node.args.defaults) < 2
+    return named if len(arguments) > 1 and not is_activation else None

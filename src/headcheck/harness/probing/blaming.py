@@ -21,7 +21,9 @@ def blamed(subject: Harness, failure: Failure) -> Failure:
     if not isinstance(failure, Crash):
         return failure
     if lacking := _lacking(subject, failure.error):
-        return Unbound(lacking)
+        unbound = Unbound(lacking)
+        unbound.__cause__ = failure.error
+        return unbound
     error = failure.error
     certain = failure.stub or isinstance(error, (NameError, SystemExit)) or "__init__() call" in str(error)
     if not failure.spots or (not certain and _may_be_a_guess(subject, failure)):
@@ -51,6 +53,7 @@ def _may_be_a_guess(subject: Harness, crash: Crash) -> bool:
         recipe.supplier and any(own is NOTHING for own in recipe.supplier.strange.values()),
         PROBE.width in recipe.hints.values(),  # a size with no role
         recipe.hints and crash.refusal,
+        crash.refusal and (holder := recipe.outline.holding(crash.spots[-1])) and names.matches(names.CONFIGS, holder.name),
         re.search(r"'(?:int|float|bool)' object|of type '(?:int|float)'", said),  # a number of ours
         "'NoneType' object" in said and subject.signature.left_out,
     ]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from ...loading import MissingImport, Unavailable
 from ..building.factories import PREFIX
 from ..harness import Harness
 from ..text import names
@@ -20,6 +21,8 @@ def builder_for(subject: Harness) -> str:
     constructor, supplier = methods(subject.definition.node).get("__init__"), subject.recipe.supplier
     if constructor is None or supplier is None or subject.root is not None or subject.recipe.is_live:
         return ""
+    if not _would_help(subject):
+        return ""
     taken = [argument.arg for argument in constructor.args.args[1:]]
     optional = taken[len(taken) - len(constructor.args.defaults) :]
     values = {
@@ -33,3 +36,13 @@ def builder_for(subject: Harness) -> str:
     ]
     name = subject.definition.name
     return "\n".join([f"def {PREFIX}_{name}({', '.join(SIZES.values())}):", f"    return {name}(", *lines, "    )"])
+
+
+def _would_help(subject: Harness) -> bool:
+    """A builder says what the constructor is given. It supplies no package, GPU or global, and no way to call."""
+    constructor, failure = methods(subject.definition.node)["__init__"], subject.failure
+    if isinstance(getattr(failure, "__cause__", None), MissingImport | Unavailable | NameError):
+        return False
+    if len(constructor.args.args) < 2 and not (constructor.args.kwonlyargs or constructor.args.kwarg):
+        return False
+    return bool(subject.signature.roles) or not subject.recipe.was_built

@@ -38,10 +38,21 @@ def find_cache(subject: Harness) -> Harness:
         except (Hollow, Unbound, IndexError):
             continue
     found = working or [candidate for candidate, _ in crashes if _is_surely_its_way(candidate)]
-    if found or not signature.having("cache", "use_cache"):
+    if found or not signature.having("cache", "use_cache") or _is_left_over(subject):
         return found[0] if found else subject
     reason = f" Its best guess ended in {crashes[0][1]}." if crashes else ""
     return subject.but(cache_problem=f"headcheck found no way to use its cache.{reason}")
+
+
+def _is_left_over(subject: Harness) -> bool:
+    """The argument is all that is left of a cache: the code runs alike on an object that nothing can be done with."""
+    if subject.signature.having("use_cache", "offset"):
+        return False
+    unit = subject.build(subject.probe)
+    try:
+        return agree(unit(unit.input().with_options(cache=object())), unit(unit.input()), 1e-9)
+    except (Crash, Hollow, Unbound):
+        return False
 
 
 def _is_surely_its_way(subject: Harness) -> bool:

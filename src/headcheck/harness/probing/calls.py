@@ -10,7 +10,7 @@ import torch
 from torch import nn
 
 from ...stages import Anatomy, wire
-from ...tracing import Call
+from ...tracing import Call, arrays_in
 from ..building.free_weights import is_weight_name
 from ..building.inference import infer_roles
 from ..building.recipe import Recipe
@@ -66,7 +66,10 @@ def find_calling(subject: Harness, call: Call | None = None) -> Harness:
         if working:
             first = failures[0][1] if failures and case != subject.limits.apply(PROBE) else None
             stumble = first if isinstance(first, Crash) and not first.refusal else None
-            return min(working, key=lambda pair: pair[0])[1].but(runs=True, stumble=stumble)
+            found = min(working, key=lambda pair: pair[0])[1]
+            if first and not stumble and case.head_size == _own_head_size(recipe) != PROBE.head_size:
+                found = found.but(limits=replace(found.limits, head_size=case.head_size))  # it refuses others
+            return found.but(runs=True, stumble=stumble)
     if not failures:
         return subject.but(failure=Unbound("headcheck cannot tell which of its arguments are the inputs."))
     attempt, telling = _most_telling(failures)
@@ -105,9 +108,16 @@ def _typed_sizes(subject: Harness, recipe: Recipe) -> list[tuple[int, int]]:
     typed = subject.recipe.outline.typed_numbers(subject.recipe.factory or subject.definition)
     numbers = sorted({number for number, _ in typed if 2 < number <= 1024}, reverse=True)[:3]
     heads = own.get("heads", 8)
-    sizes = [(heads, own.get("width", 0) // heads or 8)] * bool(numbers)
+    sizes = [(PROBE.heads, size) for size in [_own_head_size(recipe)] if 0 < size <= 256]
+    sizes += [(heads, own.get("width", 0) // heads or 8)] * bool(numbers)
     sizes += [(4, n // 4) for n in numbers if n % 8 == 0] + [(2, n) for n in numbers if n <= 128]
     return list(dict.fromkeys([*sizes, *((n, 8) for n in numbers if n <= 16), (8, 8), (1, 8)]))
+
+
+def _own_head_size(recipe: Recipe) -> int:
+    """By the code's defaults, or 0."""
+    own = recipe.supplier.defaults if recipe.supplier else {}
+    return own.get("head_size") or (own.get("width", 0) // own["heads"] if own.get("heads") else 0)
 
 
 def _size(case: Case) -> Size:
@@ -267,6 +277,7 @@ def _try(subject: Harness) -> tuple[int, Harness]:
     """How far from right the code looks when it is called in this way, and what that call has shown."""
     if subject.root is None and subject.signature.tokens:
         subject = subject.but(limits=replace(subject.limits, vocabulary=_vocabulary(subject)))
+    subject = _with_targets(subject)
     if index := _result_index(Unit(subject, subject.in_layout(subject.probe))):
         subject = subject.but(signature=subject.signature.but(result=index))
     unit, layout = Unit(subject, subject.in_layout(subject.probe)), subject.signature.layout
@@ -286,6 +297,18 @@ def _try(subject: Harness) -> tuple[int, Harness]:
         if layout == "sequence first" and pools_the_samples(unit, anatomy):
             raise Unbound("It runs in this layout, but gives no result for each sample.")
     return oddness, subject
+
+
+def _with_targets(subject: Harness) -> Harness:
+    """Some models return the tokens that they choose, and their scores only when they are given targets."""
+    signature = subject.signature
+    if not signature.tokens or not signature.having("targets") or "targets" in signature.fixed:
+        return subject
+    unit = Unit(subject, subject.in_layout(subject.probe))
+    result = unit.run(unit.input())[0]
+    if results_in(result) or not arrays_in(result):
+        return subject
+    return subject.but(signature=signature.but(fixed=signature.fixed | {"targets": 1}))
 
 
 def _result_index(unit: Unit) -> int:

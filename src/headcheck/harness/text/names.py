@@ -32,7 +32,7 @@ SETTINGS = {
     f"|(max)?{_SIDE}(seq|sequence|sent|sentence)(len|length|size)"
     f"|max{_SIDE}(len|length|seq|t|tokens)|(max)?(context|ctx)(len|length|size|window)?"
     "|(max|n|num)(pos|position|positions|positional)(embeddings?|len|encoding)?",
-    "hidden": f"(d|dim|n)?(ff|ffn|mlp|feedforward|inner|intermediate|pf)(num)?(hid|hidden|hiddens|inner)?{_SIZE}?"
+    "hidden": f"(d|dim|n)?(ff|ffn|mlp|feedforward|inner|(moe)?inter(mediate)?|pf)(num)?(hid|hidden|hiddens|inner)?{_SIZE}?"
     f"|hidden(ff|ffn|mlp){_SIZE}?",
     "ratio": "(forward|ff|ffn|mlp)?(hidden|dim)?(expansion|expand|mult|ratio|multiplier)(factor|ratio)?",
     "width": f"(n|d|dim|num)?(token|word)?{_EMBED}{_SIZE}?|(n|num)?(dim|width|features?|channels|size)"
@@ -46,10 +46,10 @@ SETTINGS = {
     "pad": ".*pad(ding)?(token)?(idx|id|index)?",
     "special": ".*(sos|bos|eos|cls|sep|unk|mask)(token)?(idx|id|index)",
     "device": "device",
-    "dtype": "dtype",
+    "dtype": "(compute|model|param|torch|default)?dtype",
     "bias": ".*bias",
     "layer_id": "(layer|block)(id|idx|index|number)",
-    "batch": "(max)?batch(size)?",
+    "batch": "(max)?(gen)?batch(size)?",
     "base": "(rope|rotary)?(theta|base)",
     "multiple": "multipleof",
     "scale": "scale|temperature|scalefactor|scaling",

@@ -62,3 +62,8 @@ def counts_tokens(node: ast.AST, name: str) -> bool:
     made = (n for n in nodes(node) if isinstance(n, ast.Assign) and word(n.value) == "Embedding")
     tables = (n.value for n in made if "pos" not in word(n.targets[0]).lower() and isinstance(n.value, ast.Call))
     return any(getattr(rows, "id", None) == name for table in tables for rows in table.args[:1])
+
+
+def fields_read(tree: ast.AST, name: str) -> set[str]:
+    """The attributes and keys that are taken from a name."""
+    return {word(n) for n in nodes(tree) if isinstance(n, ast.Attribute | ast.Subscript) and word(n.value) == name}

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import ast
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -16,7 +18,7 @@ from ..calling.inputs import Inputs
 from ..calling.signature import LAYOUTS
 from ..errors import Crash, NotApplicable
 from ..text import names
-from ..text.syntax import methods, words
+from ..text.syntax import methods, nodes, words
 from ..unit import Unit
 
 STEPS = "(max|n|num)?(new|gen|generated)(tokens?|len|length)|(n|num|max)?steps|n|(n|num)tokens(togenerate)?|count"
@@ -90,13 +92,28 @@ def generated(unit: Unit, prompt: Tensor, steps: int) -> Tensor:
         raise NotApplicable("it has no `generate` that takes tokens")
     lay_out, back = LAYOUTS[unit.subject.signature.layout]
     given = {first: to_theirs(unit, lay_out(prompt, 1))} | _generation_options(unit, wanted, prompt.shape[1], steps)
-    with unit.running(), _Greedy():
-        results = [array for array in arrays_in(method(**given)) if "int" in str(array.dtype)]
+    if _takes_list(unit, wanted[first]):
+        raise NotApplicable("its `generate` takes lists, not a tensor of tokens")
+    try:
+        with unit.running(), _Greedy():
+            results = [array for array in arrays_in(method(**given)) if "int" in str(array.dtype)]
+    except Crash as crash:
+        name = getattr(crash.error, "name", "") if isinstance(crash.error, AttributeError) else ""
+        if name and unit.subject.recipe.outline.is_set_later(name):
+            raise NotApplicable(f"its `generate` reads `{name}`, which is set after the model is built") from crash
+        raise
     if not results or results[0].ndim != given[first].ndim:
         raise NotApplicable("its `generate` does not return a tensor of tokens")
     tokens = back(tensor(results[0]), 1)
     keeps_prompt = tokens.shape[1] >= prompt.shape[1] and torch.equal(tokens[:, : prompt.shape[1]], prompt)
     return tokens[:, prompt.shape[1] :][:, :steps] if keeps_prompt else tokens[:, -steps:]
+
+
+def _takes_list(unit: Unit, prompt: inspect.Parameter) -> bool:
+    """It says so in an annotation, or with `assert isinstance(tokens, list)`."""
+    said = str(prompt.annotation).lower()
+    demands = (ast.unparse(node.test) for node in nodes(unit.subject.definition.node) if isinstance(node, ast.Assert))
+    return ("list" in said and "tensor" not in said) or f"isinstance({prompt.name}, list)" in demands
 
 
 def _generation_options(unit: Unit, wanted: dict[str, Any], length: int, steps: int) -> dict[str, Any]:
