@@ -176,7 +176,7 @@ def test_weights_are_initialised(subject: Subject, case: Case) -> None:
 
     `torch.empty` only sets memory aside. Until it is filled, it holds whatever was there before.
     """
-    unset = [weight.name for weight in subject.untouched(case).instance.weights if weight.tensor.isnan().any()]
+    unset = [weight.name for weight in subject.untouched(case).instance.unfilled]
     require(not unset, f"Never filled: {', '.join(unset[:3])}.")
 
 

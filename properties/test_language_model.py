@@ -5,7 +5,18 @@ from functools import partial
 
 import torch.nn.functional as F
 
-from headcheck.suite import Case, Crash, NotApplicable, Subject, Unbound, assert_same, cases, design_of, invariant, require
+from headcheck.suite import (
+    Case,
+    Crash,
+    NotApplicable,
+    Subject,
+    Unbound,
+    assert_same,
+    cases,
+    design_of,
+    invariant,
+    require,
+)
 from headcheck.suite.uses import (
     generated,
     generates_from_cache,

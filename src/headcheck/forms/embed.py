@@ -31,7 +31,9 @@ def judge(anatomy: Anatomy, chain: Chain, frame: Frame) -> Iterator[Verdict]:
         yield from patches.judge(anatomy, chain.start, frame)
     for term, count in sums.of(chain.start).items():
         part, op = sums.parts.get(term), term.op
-        if count != 1:
+        if count != 1 and (gates := [op for op in steps if _is_gate(op)]):
+            yield lawful("embed", "Its embeddings are mixed through a gate of their own", gates)
+        elif count != 1:
             joining = next((op for op in steps if len(op.live_inputs) == 2), op)
             yield broken("embed", "The first block should read each token's embedding exactly once.", joining)
         elif isinstance(part, Embedding):
@@ -49,6 +51,10 @@ def is_usual_scale(scale: float, width: int, steps: list[Op], frame: Frame) -> b
     """None, the root of the width either way round, or a number from a named setting."""
     usual = any(math.isclose(scale, width**power, rel_tol=1e-2) for power in (0, 0.5, -0.5))
     return usual or not steps or any(setting.value != 1 for op in steps for setting in frame.factors(op))
+
+
+def _is_gate(op: Op) -> bool:
+    return op.name == "mul" and sum(value.live or value.learned for value in op.inputs) == 2
 
 
 def _is_table(value: Value, frame: Frame) -> bool:

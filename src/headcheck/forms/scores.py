@@ -96,7 +96,9 @@ def _scale(layer: Layer, measured: float, error: float) -> Iterator[Verdict]:
     faults = [fault for fault, wrong in SLIPS.items() if any(is_(wrong(*shape)) for shape in shapes)]
     steps = _scaling(layer)
     evidence = f"Your scores are {show(scale)} times the products, and should be {show(size**-0.5)} times."
-    if _is_chosen(layer, steps, scale, size, bool(faults)):
+    # A number after a norm sets the length of the queries and keys. The usual scale must still follow.
+    lengthened = layer.norms_on("query") and layer.norms_on("key") and is_(early * size**-0.5) and not faults
+    if lengthened or _is_chosen(layer, steps, scale, size, bool(faults)):
         layer.features.add("own scale")
     elif (new := _own_scales(layer)) and (not faults or is_(1.0)):
         yield lawful("scores", "It scales its scores in a way of its own", new)

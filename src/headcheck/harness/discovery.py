@@ -249,7 +249,9 @@ class _Explorer:
             if definition in self.settled or (call.owner is not None and (is_lost or not is_entry)):
                 continue
             kind = self._kind_at_work(definition, call, [op for op in trace.ops if call.holds(op)], rotated)
-            if kind is not None:
+            if kind == "" and root.kind == "gpt" and _takes_a_side_stream(call):
+                self.settled[definition] = "checked as a part of the whole model"
+            elif kind is not None:
                 path = paths.get(id(call.owner), ())
                 self.bind(
                     Harness(definition, definition.name, kind, root.recipe, root.limits, root, path, call.code),
@@ -293,6 +295,12 @@ class _Explorer:
             if (learned and steps & (CONTRACTIONS | {"sdpa"})) or (same_size and steps & (STATISTICS | LIBRARY_NORMS))
             else None
         )
+
+
+def _takes_a_side_stream(call: Call) -> bool:
+    """Beside its input it is handed something else that was made from the tokens, under a name that has no role."""
+    live = {name: value for name, value in call.values.items() if value.live}
+    return len(set(live.values())) == len(live) == 2 and names.role_in(names.ARGUMENTS, list(live)[1]) is None
 
 
 def _identity(defined: object) -> object:

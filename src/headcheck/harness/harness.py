@@ -30,14 +30,16 @@ class Limits:
     layers: int | None = None
     longest: int | None = None  # set where the context is no argument
     vocabulary: int = VOCABULARY
-    even: bool = False  # sines and cosines come in pairs
+    step: int = 1  # head sizes are multiples of it: sines and cosines come in pairs, and may turn only a share
+    least_width: int = 1
+    least_head_size: int = 1
     normalises: bool = False
 
     def apply(self, case: Case) -> Case:
         heads = self.heads or case.heads
-        least_width = 4 if self.normalises else 1  # a norm over one or two numbers is all rounding error
-        size = max(case.head_size, -(-least_width // heads))
-        size = self.head_size or size + (size % 2 if self.even else 0)
+        least_width = max(4 * self.normalises, self.least_width)  # a norm over one or two numbers is all rounding error
+        size = max(case.head_size, self.least_head_size, -(-least_width // heads))
+        size = self.head_size or size + -size % self.step
         length, keys = (min(count, self.longest or count) for count in (case.length, case.keys))
         return case.but(heads=heads, head_size=size, layers=self.layers or case.layers, length=length, keys=keys)
 

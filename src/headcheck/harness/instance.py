@@ -42,6 +42,11 @@ class Instance:
         own = {weight.array.dtype for weight in self.weights}
         return torch.float64 if own == {torch.float64} else self.build.dtype
 
+    @property
+    def unfilled(self) -> list[Weight]:
+        """The weights that the code gave no starting value."""
+        return [weight for weight in self.weights if id(weight.array) in self.build.unfilled]
+
     def draw_weights(self) -> None:
         """Each weight is drawn once, however many instances share it."""
         self.weights = [weight for weight in self.weights if not nn.parameter.is_lazy(weight.array)]
@@ -49,6 +54,10 @@ class Instance:
         undrawn = [weight for weight in self.weights if id(weight.array) not in build.drawn]
         if build.size.flavour != "fresh" or not isinstance(self.owner, nn.Module):
             randomise(undrawn, build.size.width, seed=len(build.drawn))
+        else:  # a model that is only ever loaded from a checkpoint leaves its weights empty
+            empty = [weight for weight in undrawn if weight.tensor.isnan().any()]
+            build.unfilled |= {id(weight.array) for weight in empty}
+            randomise(empty, build.size.width, seed=len(build.drawn))
         build.drawn |= {id(weight.array): weight.array for weight in undrawn}
 
 

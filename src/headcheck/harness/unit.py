@@ -20,7 +20,7 @@ from .calling.inputs import Inputs
 from .calling.masks import MaskForm
 from .calling.signature import WITH_HEADS
 from .case import Case, Size
-from .errors import Blocked, Hollow, NotApplicable, learner_code
+from .errors import Blocked, Crash, Hollow, NotApplicable, learner_code
 from .framing import judge
 from .instance import Instance, make_instance
 from .weights import modules_in, walk
@@ -44,7 +44,7 @@ class Unit:
         size = Size(case.heads, case.head_size, case.layers, case.context, outer, flavour, extra_width)
         if (size, switched) not in subject.memo.instances:
             self.size = size
-            self.instance = make_instance(subject, case, size, switched, lambda: self._call_from_root(1, 1))
+            self.instance = make_instance(subject, case, size, switched, lambda: self._call_from_root(1, 1, any_shape=True))
             self._draw_weights()
             subject.memo.instances[size, switched] = self.instance
         self.size, self.instance = size, subject.memo.instances[size, switched]
@@ -218,7 +218,7 @@ class Unit:
                     member.detach_()
         return found
 
-    def _call_from_root(self, batch: int, length: int) -> Call:
+    def _call_from_root(self, batch: int, length: int, any_shape: bool = False) -> Call:
         root = self.subject.root
         assert root is not None
         causal = root.causal == "always" or bool(self.size.causal)
@@ -227,7 +227,7 @@ class Unit:
         outer = Unit(root, case, self.flavour, extra)
         if not self.subject.signature.having("parent"):  # only the shapes are wanted, and one trace gives those
             outer = Unit(root, case, "random", extra)
-        for shape in shapes if (batch, length) == (1, 1) else shapes[:1]:
+        for shape in shapes if any_shape else shapes[:1]:
             if shape not in outer.instance.traces:
                 sized = outer.at(batch=shape[0] if root.is_batched else 1, length=shape[1], keys=shape[2])
                 outer.instance.traces[shape] = sized.trace(sized.input())
@@ -239,4 +239,6 @@ class Unit:
                     return call
         if trace.error is None:  # a stack may have parts that only some of its layers hold
             raise NotApplicable(f"{root.name} does not call it at this size")
+        if Crash(trace.error, self._owns).refusal and not any_shape:
+            raise NotApplicable(f"{root.name} refuses this size")
         raise Blocked(f"{root.name} fails before it calls this") from trace.error

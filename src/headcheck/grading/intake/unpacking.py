@@ -13,6 +13,7 @@ from pathlib import Path
 
 from pathvalidate import sanitize_filename
 
+from headcheck.loading import is_notebook
 from headcheck.grading.errors import GradingError
 from headcheck.grading.intake import archives, lms, resubmissions
 from headcheck.grading.intake.archives import MB, Entry, Refused

@@ -39,6 +39,8 @@ def _roles(recipe: Recipe, size: Size, base: dict[str, int], shapes: Shapes, kno
         others = (_shapes(recipe.but({**base, name: other}), size) for other in (value * 2, value // 2))
         changed = next((found for found in others if found is not None), None)
         role = None if changed is None else _role(shapes, changed)
+        if role == "nothing" and value > max(32, size.width):  # the code's own number costs nothing, so it stays
+            role = None
         if role == "nothing":  # the number of heads is the one size that changes no shape
             role = "heads" if value <= 32 and "heads" not in hints.values() else "context"
         if role == "hidden" and value < 9:

@@ -13,7 +13,9 @@ from ..text import names
 
 def per_layer(own: Mapping[str, Any], ours: Mapping[str, Any]) -> dict[str, Any]:
     """Those of the code's own lists, refitted. Entries that differ come first, so that each kind of layer is built."""
-    depths = {own[name]: ours[name] for name in ours if names.setting_role(name) == "layers" and type(own.get(name)) is int}
+    depths = {
+        own[name]: ours[name] for name in ours if names.setting_role(name) == "layers" and type(own.get(name)) is int
+    }
     refitted = {}
     for name, entries in own.items():
         is_list = type(entries) in (list, tuple) and len(entries) > 0 and len(entries) in depths

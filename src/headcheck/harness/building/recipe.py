@@ -39,6 +39,7 @@ class Build:
     weights: list[Weight]  # the root's, before any call
     unset: dict[str, Any]  # the root's numbers, before any cache was set up
     drawn: dict[int, Any] = field(default_factory=dict)  # by id, the arrays that have been given random numbers
+    unfilled: set[int] = field(default_factory=set)  # by id, those of them that the code had left empty
     heavy: bool = False
 
 

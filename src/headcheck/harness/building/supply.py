@@ -132,7 +132,7 @@ class Supplier:
         if own is NOTHING or (role in ("pad", "special") and type(own) is int and own >= VOCABULARY):
             return True
         if role in ("experts", "active_experts", "expert_groups") and own in (None, 0, 1):  # that switches them off
-            return False
+            return role != "expert_groups" and names.matches(names.KINDS["moe"], self.root.name)
         if role in DERIVABLE and own in (None, -1, 0):
             return role == "kv_heads"
         if role in SIZES or role == "batch":
@@ -284,7 +284,9 @@ class Supplier:
         fields = self.outline.fields(self.root, name)
         certain = {field for used in self.outline.closure(self.root) for field in fields_read(used.node, name)} & fields
         records = [d for d in self.outline.helpers if "forward" not in words(d.node)]
-        classes = [d for d in records if fields <= words(d.node)] or [d for d in records if set() < certain <= words(d.node)]
+        classes = [d for d in records if fields <= words(d.node)] or [
+            d for d in records if set() < certain <= words(d.node)
+        ]
         kind = declared or (self._class(min(classes, key=lambda d: len(words(d.node)))) if classes and fields else None)
         if kind is None:
             return self._classless(fields)

@@ -177,7 +177,9 @@ def settle_limits(subject: Harness, unit: Unit | None) -> Harness:
                 limits, heads=heads, head_size=None if _keeps_its_heads(subject, heads) else width // heads
             )
         if anatomy.attentions and any("rotary" in layer.features for layer in unit.judged().layers):
-            limits = replace(limits, even=True)
+            limits = replace(limits, step=max(limits.step, 2))
+        if limits.head_size is None and not subject.recipe.is_live and _needs_room(subject):
+            limits = replace(limits, least_width=probe.width, least_head_size=probe.head_size)
         subject = subject.but(limits=limits, probe=limits.apply(probe))
     if "context" not in used and probe.length < CONTEXTS[0] and not subject.weightless and subject.kind != "vision":
         longest = next((n for n in range(CONTEXTS[0], probe.length, -1) if _runs(subject, n)), probe.length)
@@ -199,6 +201,20 @@ def _keeps_its_heads(subject: Harness, heads: int) -> bool:
         return all(_heads(Unit(subject, subject.probe.but(heads=heads, head_size=size))) == heads for size in (2, 10))
     except (Crash, Unbound):
         return False
+
+
+def _needs_room(subject: Harness) -> bool:
+    """It fails only when it is tiny, as code does that reads `x[..., :12]` or needs several frequencies."""
+
+    def runs(head_size: int) -> bool:
+        try:
+            unit = Unit(subject, subject.in_layout(subject.limits.apply(subject.probe.but(heads=2, head_size=head_size))))
+            unit.run(unit.input())
+        except (Crash, Unbound):
+            return False
+        return True
+
+    return not runs(2) and runs(subject.probe.width) and runs(subject.probe.width + 2)
 
 
 def _runs(subject: Harness, length: int) -> bool:

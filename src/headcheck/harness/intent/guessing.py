@@ -8,7 +8,7 @@ from ...loading import Definition
 from ..building.factories import product_of
 from ..text import names
 from ..text.outline import Outline
-from ..text.syntax import calls_of, is_stub, methods, nodes, word, words
+from ..text.syntax import calls_of, defaults_in, is_stub, methods, nodes, word, words
 
 LIBRARY_ATTENTION = {"scaled_dot_product_attention", "MultiheadAttention", "multi_head_attention_forward"}
 LIBRARY_BLOCKS = {"TransformerEncoderLayer", "TransformerDecoderLayer"}
@@ -63,6 +63,18 @@ def mentions(definition: Definition, role: str) -> bool:
 def has_waves(outline: Outline, definition: Definition) -> bool:
     said = outline.vocabulary(definition)
     return {"sin", "cos"} <= said or bool(said & {"polar", "view_as_complex"})
+
+
+def rotary_step(outline: Outline, definition: Definition) -> int:
+    """The smallest head of which the share that the code turns is a whole number of pairs."""
+    settings = (node for node in outline.everything if isinstance(node, ast.AnnAssign | ast.arguments))
+    own = [pair for node in settings for pair in defaults_in(node)]
+    shares = [*((name, getattr(value, "value", None)) for name, value in own), *outline.literals.items()]
+    said = outline.vocabulary(definition)
+    for name, share in shares:
+        if type(share) is float and name in said and names.matches(names.ROTARY_SHARES, name):
+            return next((size for size in range(2, 22, 2) if share * size % 2 == 0), 2)
+    return 2
 
 
 def takes_images(outline: Outline, definition: Definition) -> bool:

@@ -53,7 +53,9 @@ def _may_be_a_guess(subject: Harness, crash: Crash) -> bool:
         recipe.supplier and any(own is NOTHING for own in recipe.supplier.strange.values()),
         PROBE.width in recipe.hints.values(),  # a size with no role
         recipe.hints and crash.refusal,
-        crash.refusal and (holder := recipe.outline.holding(crash.spots[-1])) and names.matches(names.CONFIGS, holder.name),
+        crash.refusal
+        and (holder := recipe.outline.holding(crash.spots[-1]))
+        and names.matches(names.CONFIGS, holder.name),
         re.search(r"'(?:int|float|bool)' object|of type '(?:int|float)'", said),  # a number of ours
         "'NoneType' object" in said and subject.signature.left_out,
     ]

@@ -20,7 +20,7 @@ from ..case import CONTEXTS, PROBE, VOCABULARY, Case, Size
 from ..errors import Blocked, Crash, Hollow, NotApplicable, TooLarge, Unbound
 from ..harness import Harness, Limits
 from ..intent.classifying import pools_the_samples
-from ..intent.guessing import has_waves
+from ..intent.guessing import has_waves, rotary_step
 from ..text import names
 from ..text.syntax import words
 from ..unit import Unit
@@ -133,6 +133,8 @@ def _attempts(subject: Harness, call: Call | None, failures: list[Any]) -> Itera
         return
     is_weight: Callable[[str], bool] = lambda name: is_weight_name(recipe.outline, subject.definition, name)  # noqa: E731
     for reading in readings(function, is_weight, call):
+        if call is not None and subject.weightless and not subject.definition.primary:  # a helper, as the model uses it
+            reading = reading.but(roles=reading.roles | dict.fromkeys(reading.having("causal"), "parent"))
         if subject.kind == "vision":
             yield from (subject.but(signature=reading.but(method=method, image=shape)) for shape in _images(subject))
             continue
@@ -233,6 +235,9 @@ def _layouts(subject: Harness, signature: Signature, call: Call | None, tokens: 
         ranks = [min(call.values[signature.having("x")[0]].data.ndim, ranks[0] if subject.kind != "softmax" else 4)]
     if signature.having("axis"):
         ranks = [max(ranks[0], 2)]
+    alone = subject.root if subject.root and not subject.root.is_batched and subject.kind != "softmax" else None
+    if call and alone and ranks == [4] and len(call.values[signature.having("x")[0]].data) == alone.probe.length:
+        return []  # tokens, groups, heads and channels: none of our layouts
     layouts = [layout for rank in ranks for layout in LAYOUTS_BY_RANK[rank]]
     if call is not None and ranks == [4] and call.values[signature.having("x")[0]].data.shape[1] == PROBE.length:
         return layouts[::-1]  # the file passes the tokens before the heads, which may be the caller's slip
@@ -369,4 +374,5 @@ def first_limits(subject: Harness) -> Limits:
     normalises = any(
         "norm" in name.lower() for used in outline.closure(maker) for name in (used.name, *words(used.node))
     )
-    return Limits(even=has_waves(outline, maker) or subject.kind == "rope", normalises=normalises)
+    rotates = has_waves(outline, maker) or subject.kind == "rope"
+    return Limits(step=rotary_step(outline, maker) if rotates else 1, normalises=normalises)

@@ -32,8 +32,8 @@ SETTINGS = {
     f"|(max)?{_SIDE}(seq|sequence|sent|sentence)(len|length|size)"
     f"|max{_SIDE}(len|length|seq|t|tokens)|(max)?(context|ctx)(len|length|size|window)?"
     "|(max|n|num)(pos|position|positions|positional)(embeddings?|len|encoding)?",
-    "hidden": f"(d|dim|n)?(ff|ffn|mlp|feedforward|inner|(moe)?inter(mediate)?|pf)(num)?(hid|hidden|hiddens|inner)?{_SIZE}?"
-    f"|hidden(ff|ffn|mlp){_SIZE}?",
+    "hidden": f"(d|dim|n)?(ff|ffn|mlp|feedforward|inner|(moe)?inter(mediate)?|pf)"
+    f"(num)?(hid|hidden|hiddens|inner)?{_SIZE}?|hidden(ff|ffn|mlp){_SIZE}?",
     "ratio": "(forward|ff|ffn|mlp)?(hidden|dim)?(expansion|expand|mult|ratio|multiplier)(factor|ratio)?",
     "width": f"(n|d|dim|num)?(token|word)?{_EMBED}{_SIZE}?|(n|num)?(dim|width|features?|channels|size)"
     f"|(d|dim)(in|out|input)|(in|input|feature|query|key|value|ffnnum){_SIZE}|ffnnum(outputs|inputs?)"
@@ -65,6 +65,7 @@ SHORT_SETTINGS = {
     "context": "t|tmax",
     "dropout": "p",
 }
+ROTARY_SHARES = "(partial)?(rotary|rope)(pct|percent|percentage|fraction|share)|partialrotaryfactor"
 COLOURS = "(in|input|img|image|n|num)?(channels?|chans|colou?rs)"  # in a model over images
 CONFIGS = ".*(config|cfg|conf|args|params|hparams|settings|opts?|options|hyperparameters|hp)"
 

@@ -67,3 +67,10 @@ def counts_tokens(node: ast.AST, name: str) -> bool:
 def fields_read(tree: ast.AST, name: str) -> set[str]:
     """The attributes and keys that are taken from a name."""
     return {word(n) for n in nodes(tree) if isinstance(n, ast.Attribute | ast.Subscript) and word(n.value) == name}
+
+
+def defaults_in(node: ast.AnnAssign | ast.arguments) -> list[tuple[str, ast.expr | None]]:
+    """A field of a dataclass, or a function's optional arguments, with their values."""
+    if isinstance(node, ast.AnnAssign):
+        return [(word(node.target), node.value)]
+    return [(taken.arg, value) for taken, value in zip(node.args[::-1], node.defaults[::-1], strict=False)]
