@@ -44,7 +44,9 @@ class Unit:
         size = Size(case.heads, case.head_size, case.layers, case.context, outer, flavour, extra_width)
         if (size, switched) not in subject.memo.instances:
             self.size = size
-            self.instance = make_instance(subject, case, size, switched, lambda: self._call_from_root(1, 1, any_shape=True))
+            self.instance = make_instance(
+                subject, case, size, switched, lambda: self._call_from_root(1, 1, any_shape=True)
+            )
             self._draw_weights()
             subject.memo.instances[size, switched] = self.instance
         self.size, self.instance = size, subject.memo.instances[size, switched]

@@ -13,12 +13,12 @@ from pathlib import Path
 
 from pathvalidate import sanitize_filename
 
-from headcheck.loading import is_notebook
 from headcheck.grading.errors import GradingError
 from headcheck.grading.intake import archives, lms, resubmissions
 from headcheck.grading.intake.archives import MB, Entry, Refused
 from headcheck.grading.intake.lms import Claim, Owner
 from headcheck.grading.intake.resubmissions import File, Files
+from headcheck.loading import is_notebook
 from headcheck.reports import words
 
 MOST_BYTES = 200 * MB  # for one student: code and inner zips, unpacked

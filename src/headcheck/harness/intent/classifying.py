@@ -208,7 +208,9 @@ def _needs_room(subject: Harness) -> bool:
 
     def runs(head_size: int) -> bool:
         try:
-            unit = Unit(subject, subject.in_layout(subject.limits.apply(subject.probe.but(heads=2, head_size=head_size))))
+            unit = Unit(
+                subject, subject.in_layout(subject.limits.apply(subject.probe.but(heads=2, head_size=head_size)))
+            )
             unit.run(unit.input())
         except (Crash, Unbound):
             return False
