@@ -249,7 +249,8 @@ class _Explorer:
             if definition in self.settled or (call.owner is not None and (is_lost or not is_entry)):
                 continue
             kind = self._kind_at_work(definition, call, [op for op in trace.ops if call.holds(op)], rotated)
-            if kind == "" and root.kind == "gpt" and _takes_a_side_stream(call):
+            alike = (other for other in trace.calls if other.code is call.code)
+            if kind == "" and root.kind == "gpt" and any(map(_takes_a_side_stream, alike)):
                 self.settled[definition] = "checked as a part of the whole model"
             elif kind is not None:
                 path = paths.get(id(call.owner), ())

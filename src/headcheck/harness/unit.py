@@ -215,9 +215,12 @@ class Unit:
         if not inputs.options.get("offset"):
             self.subject.recipe.set_up_caches(self.instance.build, len(inputs.x))
         if self.subject.signature.having("offset", "positions", "use_cache", "parent"):
-            for _, member, _ in walk(self.instance.owner):
+            for path, member, holder in list(walk(self.instance.owner)):
                 if isinstance(member, Tensor) and member.grad_fn is not None and member._base is None:
-                    member.detach_()
+                    if isinstance(holder, nn.Module):  # a copy, since a backward pass may yet read the old numbers
+                        setattr(holder, path[-1], member.detach().clone())
+                    else:
+                        member.detach_()
         return found
 
     def _call_from_root(self, batch: int, length: int, any_shape: bool = False) -> Call:

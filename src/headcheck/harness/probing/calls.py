@@ -19,7 +19,7 @@ from ..calling.signature import STREAMS, Signature, readings, results_in
 from ..case import CONTEXTS, PROBE, VOCABULARY, Case, Size
 from ..errors import Blocked, Crash, Hollow, NotApplicable, TooLarge, Unbound
 from ..harness import Harness, Limits
-from ..intent.classifying import pools_the_samples
+from ..intent.classifying import NoComponent, pools_the_samples
 from ..intent.guessing import has_waves, rotary_step
 from ..text import names
 from ..text.syntax import words
@@ -286,6 +286,8 @@ def _try(subject: Harness) -> tuple[int, Harness]:
     if index := _result_index(Unit(subject, subject.in_layout(subject.probe))):
         subject = subject.but(signature=subject.signature.but(result=index))
     unit, layout = Unit(subject, subject.in_layout(subject.probe)), subject.signature.layout
+    if subject.kind == "rope" and subject.root is None and _makes_tables(unit):
+        raise NoComponent("a table of angles, which is checked in the attention that uses it")
     if subject.weightless:
         return misfit(unit), subject
     anatomy = unit.dissect(unit.input())
@@ -302,6 +304,13 @@ def _try(subject: Harness) -> tuple[int, Harness]:
         if layout == "sequence first" and pools_the_samples(unit, anatomy):
             raise Unbound("It runs in this layout, but gives no result for each sample.")
     return oddness, subject
+
+
+def _makes_tables(unit: Unit) -> bool:
+    """It takes only a length from its input, and returns the cosines and the sines."""
+    trace = unit.trace(unit.input())
+    results = [trace.value_of(array) for array in results_in(trace.result)]
+    return len(results) == 2 and not any(value and value.live for value in results)
 
 
 def _with_targets(subject: Harness) -> Harness:

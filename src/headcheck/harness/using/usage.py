@@ -54,8 +54,12 @@ def _is_kept_for_later(unit: Unit, weight: Weight) -> bool:
     definition = outline.named(type(holder).__name__, unit.subject.definition)
     later = [body for title, body in methods(definition.node).items() if "init" not in title] if definition else []
     inside = any(isinstance(node, ast.Attribute) and node.attr == name for method in later for node in nodes(method))
-    outside = (n for n in outline.everything if isinstance(n, ast.Attribute) and word(n.value) in ("model", "module"))
-    return inside or any(node.attr == name for node in outside)
+    named = [node.value for node in outline.everything if isinstance(node, ast.Attribute) and node.attr == name]
+    # A trainer may call the model anything, but it also calls the model itself, or asks for its parameters.
+    used = {word(node) for node in outline.everything if isinstance(node, ast.Call)}
+    used |= {word(n.value) for n in outline.everything if isinstance(n, ast.Attribute) and n.attr == "parameters"}
+    models = {"model", "module", *(used - {"self"} if holder is unit.instance.owner else ())}
+    return inside or any(word(node) in models for node in named)
 
 
 def unregistered(unit: Unit) -> list[Weight]:
