@@ -48,7 +48,7 @@ class MissingImport(ModuleNotFoundError):
         elif is_installed(package):
             message = f"This code needs {module}, which the installed {package} lacks. Check the name and the version."
         elif _OWN_NAMES.fullmatch(package):
-            message = f"This code imports {package}, and no {package}.py is there. Put your own beside this file."
+            message = f"This code needs {package}, and no {package}.py is there. Put your own beside this file."
         else:
             message = (
                 f"This code needs {package}, which is not installed. If {package} is your own code, put it beside "
