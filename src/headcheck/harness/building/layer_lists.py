@@ -19,7 +19,7 @@ def per_layer(own: Mapping[str, Any], ours: Mapping[str, Any]) -> dict[str, Any]
     refitted = {}
     for name, entries in own.items():
         is_list = type(entries) in (list, tuple) and len(entries) > 0 and len(entries) in depths
-        if is_list and (len(entries) > 3 or names.matches(".*(layer|block|window|pattern).*", name)):
+        if is_list and (len(entries) > 2 or names.matches(".*(layer|block|window|pattern).*", name)):
             kinds = [entry for at, entry in enumerate(entries) if entry not in entries[:at]]
             refitted[name] = type(entries)(islice(cycle(kinds), depths[len(entries)]))
     return refitted
