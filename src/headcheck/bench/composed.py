@@ -80,7 +80,8 @@ class Attention(nn.Module):
     def _once_a_group(self, source: Linear) -> Linear:
         return source.rows(torch.arange(len(source.index)).view(self.heads, -1)[:: self.repeats].flatten())
 
-    def forward(self, x: Tensor) -> Tensor:
+    def forward(self, x: Tensor, *_: object) -> Tensor:
+        """The stack also hands it keys, values and a mask. Here those are `x` itself, and its own."""
         q = self.rotate(split_heads(self.query(x), self.heads))
         k, v = (split_heads(project(x), self.heads // self.repeats) for project in (self.key, self.value))
         k = self.rotate(k)
@@ -124,4 +125,4 @@ class Composed(nn.Module):
         return [part for part in self.parts if isinstance(part, Attention)]
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.stack(x, None, None, {"self": Sight()}, lambda layer, x, *_: layer(x))
+        return self.stack(x, None, None, {"self": Sight()})
