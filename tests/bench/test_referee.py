@@ -11,6 +11,7 @@ from headcheck.bench import bound, referee, rivals
 from headcheck.bench.devices import Cpu, peak_numpy_bytes
 from headcheck.bench.shapes import Shape
 from headcheck.bench.work import Skipped, Work, Wrong
+from headcheck.oracle import twin_of
 
 RETURN = "    return scores.softmax(-1) @ v"
 
@@ -128,7 +129,7 @@ def test_modules_meet_a_rival_with_their_weights(session_of, admitted, file, exp
         shape = Shape(9, 4, 8)
         work = Work(shape, bound.model_of(race.subject, shape))
         inputs = work.model.input().but(x=work.inputs[0], masks={})
-        assert torch.allclose(work.answer[0], work.model.expected(inputs), atol=1e-10)
+        assert torch.allclose(work.answer[0], twin_of(work.model)(inputs), atol=1e-10)
 
 
 def test_the_output_may_come_after_the_weights(session_of, attention_file, admitted):
@@ -138,9 +139,9 @@ def test_the_output_may_come_after_the_weights(session_of, attention_file, admit
     assert outcomes and all(isinstance(outcome, dict) for outcome in outcomes.values())
 
 
-def test_a_design_with_no_formula_is_not_timed_and_not_called_wrong(session_of, write_model):
+def test_a_design_with_no_twin_is_not_timed_and_not_called_wrong(session_of, write_model):
     session = session_of(write_model("q, k, v, is_causal", "F.layer_norm(q, q.shape[-1:]), k, v, is_causal"))
-    assert {(absence.outcome, "no formula" in absence.reason) for absence in session.absences} == {("unchecked", True)}
+    assert {(absence.outcome, "same work" in absence.reason) for absence in session.absences} == {("unchecked", True)}
     assert not any(map(yours, session.lineup.trials))
 
 

@@ -13,8 +13,8 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from headcheck.bench.composed import Attention, Composed
 from headcheck.bench.devices import Cpu
 from headcheck.bench.work import Job, Work
-from headcheck.forms import ACTIVATIONS, Sight, split_heads
-from headcheck.harness import Unit
+from headcheck.forms import ACTIVATIONS, Sight, agree, split_heads
+from headcheck.harness import NotApplicable, Unbound, Unit
 from headcheck.oracle import stock, twin_of
 from headcheck.suite import design_of
 
@@ -31,6 +31,8 @@ def sdpa(backend: SDPBackend, work: Work, device: Cpu) -> Job:
 
 def rival_of(unit: Unit) -> str:
     """The stock layer if it does the very same work, and otherwise the fused operations put together."""
+    if not _has_twin(unit):
+        raise Unbound("PyTorch has no layer that does the same work.")
     network, x = twin_of(unit).network, unit.input().x
     layer, first = network.attentions[0], network.sublayers[0]
     if layer.out is None or layer.style.window or design_of(unit.subject).values.get("grouped"):
@@ -45,6 +47,13 @@ def rival_of(unit: Unit) -> str:
     except stock.Inexpressible:
         return COMPOSED
     return COMPOSED if network.norms or first.shortcut else MULTI_HEAD
+
+
+def _has_twin(unit: Unit) -> bool:
+    try:
+        return agree(twin_of(unit)(unit.input()), unit(unit.input()), max(1e-3, unit.subject.tolerance))
+    except (Unbound, NotApplicable):
+        return False
 
 
 def module(name: str, work: Work, device: Cpu) -> Job:

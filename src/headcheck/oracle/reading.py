@@ -131,7 +131,10 @@ def read_norm(part: Norm) -> NormLayer:
             if op.name == "add" or at:
                 layer.bias = weight
             else:
-                layer.gain, layer.gain_offset = weight, round(float(tensor(value.data).mean() - weight.mean()))
+                layer.gain, layer.gain_offset = (
+                    weight,
+                    round(float((tensor(value.data).mean() - weight.mean()).detach())),
+                )
     return layer
 
 

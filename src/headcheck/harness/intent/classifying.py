@@ -134,9 +134,7 @@ def _why_not(unit: Unit, anatomy: Anatomy, meant: str) -> Exception:
     if meant in ("block", "decoder_block", "gpt") and (named or discards or parts & {"block", "feed_forward"}):
         missing = "attention" if not anatomy.attentions else "feed-forward"
         if len(anatomy.projections) > (meant == "gpt") and anatomy.attentions:
-            return Unbound(
-                "Its feed-forward is neither two layers nor a gated pair, and headcheck has no formula for it."
-            )
+            return Unbound("Its feed-forward is neither two layers nor a gated pair, and headcheck has no form for it.")
         if named or not anatomy.attentions or "feed_forward" in parts:
             return Hollow(f"No {missing} takes part in its output.")
     if meant == "norm" and not anatomy.norms and not anatomy.projections:
