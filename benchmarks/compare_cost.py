@@ -3,7 +3,7 @@
     python benchmarks/compare_cost.py [--runs 3]
 
 Each is a fresh process, and the two take turns. Each figure is the median ratio of processor time. The trusted model
-is a folder with the config of a Llama of 70 billion parameters, and the learner's is the reference Llama.
+is a folder with the config of a Llama of width 8,192 and 80 blocks, and the learner's is the reference Llama.
 """
 
 from __future__ import annotations
@@ -20,7 +20,7 @@ from pathlib import Path
 from headcheck.folders import REFERENCE
 
 CONFIG = {
-    "model_type": "llama", "hidden_size": 8192, "intermediate_size": 28672, "num_attention_heads": 64,
+    "model_type": "llama", "hidden_size": 8192, "intermediate_size": 21845, "num_attention_heads": 64,
     "num_key_value_heads": 8, "num_hidden_layers": 80, "vocab_size": 32000, "rms_norm_eps": 1e-5,
 }  # fmt: skip
 

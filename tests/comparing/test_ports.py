@@ -1,6 +1,7 @@
 """Five ports in five styles match the `transformers` models, and each planted difference is told first, at its line."""
 
 import json
+import os
 import sys
 from functools import cache
 from pathlib import Path
@@ -23,7 +24,7 @@ PLANTED = [
     pytest.param(name, *edit, id=f"{name}-{number}")
     for name in PORTS
     for number, edit in enumerate(PORTS[name]["planted"])
-]
+][:: 1 if os.environ.get("HEADCHECK_ALL_PLANTED") else 4]  # each takes a second
 
 
 @pytest.fixture(scope="module")

@@ -10,7 +10,8 @@ from torch import Tensor
 
 from ..forms import Layer
 from ..forms.turn import turning
-from ..stages.ops import LAYOUT, REPEATS, factor
+from ..harness.case import CONTEXTS
+from ..stages.ops import COMPARISONS, LAYOUT, REPEATS, TRIANGLES, constants, factor
 from ..tracing import Op
 from . import lines
 from .contrasts import Difference, behind_tables, both, cap_in, factor_line, figure, of_caps, of_norms
@@ -35,7 +36,7 @@ def of_attention(mine: Stage, theirs: Stage, own: Heads | None, other: Heads | N
         yield from _sharing(mine, theirs, own, other)
     yield from _scale(mine, theirs)
     yield from of_caps("scores", mine, first.steps, theirs, second.steps)
-    yield from _mask(mine, theirs)
+    yield from list(_mask(mine, theirs)) or _far_window(mine, theirs)
     for feature, noun in (("bias", "a bias by distance to the scores"), ("sink", "a sink to the softmax")):
         if (feature in first.features) != (feature in second.features):
             yours, others = ("You", "they") if feature in first.features else ("They", "you")
@@ -168,6 +169,30 @@ def _mask(mine: Stage, theirs: Stage) -> Iterator[Difference]:
         message = f"Your tokens see {yours}; theirs see {others}."
         message += " A real window was made small for this comparison." * (theirs.side.shrunk and "last" in message)
     yield Difference(message, *both(_masking("last" in yours), mine, theirs))
+
+
+def _far_window(mine: Stage, theirs: Stage) -> Iterator[Difference]:
+    """A window that is longer than any input still stands, as a number, in the steps that make the mask."""
+    found = [_reach(stage) for stage in (mine, theirs)]
+    own, other = (min(reach, default=theirs.side.context) for reach in found)
+    if abs(min(own, theirs.side.context) - min(other, theirs.side.context)) > 1:  # `<` or `<=` cannot be told here
+        yours, others = (f"about {min(reach):,} tokens back" if reach else "the whole past" for reach in found)
+        where = [
+            lines.step(s.side, r.values()) or _masking(False)(s) for s, r in zip((mine, theirs), found, strict=True)
+        ]
+        sure = found[0] or not any(constants(op)[0].op is None for op in _mask_steps(mine) if constants(op))
+        message = f"Your tokens see {yours}; theirs see {others}." + " Your stored mask was not read." * (not sure)
+        yield Difference(message, where[0], where[1], "always" if sure else "harmless")
+
+
+def _mask_steps(stage: Stage) -> list[Op]:
+    return behind_tables(_layer(stage).steps)
+
+
+def _reach(stage: Stage) -> dict[int, Op]:
+    steps = [op for op in _mask_steps(stage) if op.name in TRIANGLES | COMPARISONS | {"add", "sub"}]
+    given = [(number, op) for op in steps for number in (*op.args[1:], op.kwargs.get("diagonal"))]
+    return {abs(number): op for number, op in given if type(number) is int and CONTEXTS[1] < abs(number) < 10**7}
 
 
 def _pattern(seen: Tensor) -> str:

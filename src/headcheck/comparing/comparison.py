@@ -76,7 +76,9 @@ def compare_live(mine: nn.Module, trusted: nn.Module, cell_of: CellOf = lambda f
         other = _trusted(lambda: code.live_subject(trusted, cell_of))
         own, other = _alike(own, other)
         causal = _is_causal(own, other)
-        weights = _compare(ledger, Driver(code.live_side(own, causal), code.live_side(other, causal)))
+        sides = code.live_side(own, causal), code.live_side(other, causal)
+        driver = Driver(*sides)
+        weights = _compare(ledger, driver, *map(Run, sides, driver.usual().inputs(*sides)))
     return ledger.finished(), weights
 
 
@@ -135,6 +137,7 @@ class Pair:
             side = code.adopted(self.library.harnesses[type(model)], model, size, self.causal)
             side.config = self.library.file
             randomise([] if full else side.weights, size["width"], seed=0)
+        side.context = self.real.get("context", side.context)
         side.shrunk = size.get("window") != self.real.get("window")
         return side
 
@@ -189,26 +192,22 @@ def _at_small_size(ledger: Ledger, pair: Pair) -> None:
     if theirs is None or asked | got != asked:
         groups = max(asked["kv_heads"] * got.get("heads", asked["heads"]) // asked["heads"], 1)
         theirs = pair.build_theirs(asked | got | {"kv_heads": groups})
-    other = Run(theirs, theirs.unit.input())
     driver = Driver(mine, theirs)
-    longer = Run(theirs, driver.usual(asked.get("window")).inputs(mine, theirs)[1]) if own.get("window") else other
-    ledger.sizes(
-        [*sizes.stubborn(got, asked, pair.real, first, other), *sizes.overruled(own, pair.real, first, longer)]
-    )
-    _compare(ledger, driver, asked.get("window"))
+    other = Run(theirs, driver.usual(asked.get("window")).inputs(mine, theirs)[1])
+    ledger.sizes([*sizes.stubborn(got, asked, pair.real, first, other), *sizes.overruled(own, pair.real, first, other)])
+    _compare(ledger, driver, first, other)
 
 
-def _compare(ledger: Ledger, driver: Driver, window: int | None = None) -> WeightMap:
+def _compare(ledger: Ledger, driver: Driver, first: Run, trusted: Run) -> WeightMap:
+    """`first` is any run of the learner's model, to read its weights from."""
     mine, theirs = driver.mine, driver.theirs
     tolerance = max(side.unit.subject.tolerance for side in (mine, theirs))
-    own, other = driver.usual(window).inputs(mine, theirs)
-    trusted = Run(theirs, other)
     ledger.parity.size = sizes.in_words(sizes.measured(trusted))
-    weights = find_map(Run(mine, own), trusted)
+    weights = find_map(first, trusted)
     weights.copy()
 
     def stages(trial: Trial | None = None) -> tuple[list[Row], Run]:
-        inputs = trial.inputs(mine, theirs) if trial else (own.but(), other)  # a run is kept by its inputs
+        inputs = trial.inputs(mine, theirs) if trial else (mine.given(trusted.inputs.but(masks={})), trusted.inputs)
         run = Run(mine, inputs[0])
         return Forcing(run, Run(theirs, inputs[1]) if trial else trusted, weights, tolerance).rows(), run
 

@@ -31,6 +31,7 @@ class Refused(Exception):
 class Side:
     unit: Unit
     config: Path | None = None  # the config.json that it was built from
+    context: float = 10**7  # at full size
     shrunk: bool = False  # its window is smaller than the real one
 
     @property
