@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import gc
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from headcheck.comparing import Real
 
 PROMPT = "The best way to learn how something works is to"
+RARELY = 200_000  # objects between collections. Each full one walks all of torch and transformers
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -69,6 +71,8 @@ def asked(args: argparse.Namespace, weights: bool) -> Real:
 
 def compared(mine: str, trusted: str, real: Real | None, component: str | None) -> Report:
     console.status("Comparing ...")
+    usual = gc.get_threshold()
+    gc.set_threshold(RARELY)
     from headcheck.comparing import Refused, compare_paths
 
     try:
@@ -76,6 +80,7 @@ def compared(mine: str, trusted: str, real: Real | None, component: str | None) 
     except Refused as refusal:
         raise UsageError(words.clean(str(refusal))) from None
     finally:
+        gc.set_threshold(*usual)
         console.status()
 
 

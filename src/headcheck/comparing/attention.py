@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import torch
 from torch import Tensor
@@ -168,7 +168,7 @@ def _mask(mine: Stage, theirs: Stage) -> Iterator[Difference]:
     else:
         message = f"Your tokens see {yours}; theirs see {others}."
         message += " A real window was made small for this comparison." * (theirs.side.shrunk and "last" in message)
-    yield Difference(message, *both(_masking("last" in yours), mine, theirs))
+    yield Difference(message, *both(_masking, mine, theirs))
 
 
 def _far_window(mine: Stage, theirs: Stage) -> Iterator[Difference]:
@@ -177,9 +177,7 @@ def _far_window(mine: Stage, theirs: Stage) -> Iterator[Difference]:
     own, other = (min(reach, default=theirs.side.context) for reach in found)
     if abs(min(own, theirs.side.context) - min(other, theirs.side.context)) > 1:  # `<` or `<=` cannot be told here
         yours, others = (f"about {min(reach):,} tokens back" if reach else "the whole past" for reach in found)
-        where = [
-            lines.step(s.side, r.values()) or _masking(False)(s) for s, r in zip((mine, theirs), found, strict=True)
-        ]
+        where = [lines.step(s.side, r.values()) or _masking(s) for s, r in zip((mine, theirs), found, strict=True)]
         sure = found[0] or not any(constants(op)[0].op is None for op in _mask_steps(mine) if constants(op))
         message = f"Your tokens see {yours}; theirs see {others}." + " Your stored mask was not read." * (not sure)
         yield Difference(message, where[0], where[1], "always" if sure else "harmless")
@@ -205,13 +203,11 @@ def _pattern(seen: Tensor) -> str:
     return "the whole past" if reach == len(seen) else f"a window of the last {reach}"
 
 
-def _masking(windowed: bool) -> Callable[[Stage], Line | None]:
-    def line(stage: Stage) -> Line | None:
-        steps = [op for op in _layer(stage).steps if op.name not in LAYOUT]
-        using = [op for op in steps if op.name in ("masked_fill", "where", "sdpa", "add")]
-        making = [op for op in behind_tables(using) if op.name not in LAYOUT][::-1]
-        pattern = r"(tri[lu]|[<>]).*window|window.*(tri[lu]|[<>])"
-        window = lines.mention(stage.side, pattern, making or using, anywhere=True) if windowed else None
-        return window or lines.mention(stage.side, r"tri[lu]|[<>]", making) or lines.step(stage.side, using or steps)
-
-    return line
+def _masking(stage: Stage) -> Line | None:
+    steps = [op for op in _layer(stage).steps if op.name not in LAYOUT]
+    using = [op for op in steps if op.name in ("masked_fill", "where", "sdpa", "add")]
+    making = [op for op in behind_tables(using) if op.name not in LAYOUT][::-1]
+    seen = _layer(stage).core.at(0.0)[1] > 1e-20
+    pattern = r"(tri[lu]|[<>]).*window|window.*(tri[lu]|[<>])"
+    window = None if seen[0, 0, -1, 0] else lines.mention(stage.side, pattern, making or using, anywhere=True)
+    return window or lines.mention(stage.side, r"tri[lu]|[<>]", making) or lines.step(stage.side, using or steps)

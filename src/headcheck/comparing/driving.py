@@ -15,6 +15,7 @@ from .forcing import as_logits, gap
 from .side import Side
 
 EXAMPLES = 20
+SHORT = 16
 LENGTHS = (64, 48, 32, 24, 16, 11, 8, 5)
 
 
@@ -88,8 +89,10 @@ class Driver:
             found.extend([mismatch] if mismatch else [])
             return mismatch is None
 
+        sound = all(map(agrees, fixed))  # the longest input is among these, so the drawn ones can be short
+
         @hypothesis.settings(
-            max_examples=EXAMPLES if all(map(agrees, fixed)) else 5 * EXAMPLES,
+            max_examples=EXAMPLES if sound else 5 * EXAMPLES,
             database=None,
             deadline=None,
             derandomize=True,
@@ -98,7 +101,7 @@ class Driver:
             report_multiple_bugs=False,
             verbosity=hypothesis.Verbosity.quiet,
         )
-        @hypothesis.given(self._trials())
+        @hypothesis.given(self._trials(SHORT if sound else self.longest))
         def holds(trial: Trial) -> None:
             assert agrees(trial)
 
@@ -109,8 +112,8 @@ class Driver:
                 raise
         return found[-1] if found else None
 
-    def _trials(self) -> st.SearchStrategy[Trial]:
-        lengths = st.integers(1, self.longest)
+    def _trials(self, most: int) -> st.SearchStrategy[Trial]:
+        lengths = st.integers(1, min(self.longest, most))
         even = st.builds(lambda length, batch: (length,) * batch, lengths, st.integers(1, self.batch))
         shapes = even | st.lists(lengths, min_size=2, max_size=3).map(tuple) if self.pads else even
         flips = st.booleans() if self.switches else st.just(False)

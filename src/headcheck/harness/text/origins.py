@@ -37,7 +37,8 @@ class Origins:
             statement = _statement_at(self.trees[op.spot[0]], op.spot[1])
             roots = [] if statement is None else list(_multipliers(statement)) if factors else _parts_of(statement)
             seeds = [node for root in roots for node in _named(root) if _may_be_a_number(node, op.call, factors)]
-            found = (setting for seed in seeds for setting in self._behind(seed, op.call, set()))
+            seen: set[ast.AST] = set()
+            found = (setting for seed in seeds for setting in self._behind(seed, op.call, seen))
             self._known[key] = list(dict.fromkeys(found))
         return self._known[key]
 
