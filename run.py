@@ -211,7 +211,7 @@ def set_up(env: Environment, mode: str) -> None:
 def test(env: Environment, linters: dict[str, list[str]], args: list[str]) -> int:
     """Run every step, so that one run shows all that is wrong."""
     failed = []
-    for name, command in {**linters, "pytest": ["-m", "pytest", "tests", "-n", "2", *args]}.items():
+    for name, command in {**linters, "pytest": ["-m", "pytest", "tests", "-n", "2", "--dist=worksteal", *args]}.items():
         print(f"\n== {name}", flush=True)
         if env.run(*command).returncode:
             failed.append(name)

@@ -40,3 +40,4 @@ def heads():
 
 def pytest_collection_finish():
     gc.freeze()  # or each collection walks through all of torch again
+    gc.set_threshold(50_000)  # as in the command's own child process

@@ -27,13 +27,9 @@ def weights_meant_for_use(unit: Unit) -> list[Weight]:
     trace = unit.anatomy.trace
     returned = ancestors(filter(None, map(trace.value_of, arrays_in(trace.result))))
     elsewhere = {id(value.data) for op in returned for value in op.inputs} - reached  # in a second result
-    elsewhere |= _only_choosing(unit)
+    excused = _only_choosing(unit) | (elsewhere if unit.subject.is_model else set())
     meant = [w for w in unit.instance.weights if id(w.array) in touched or not _is_kept_for_later(unit, w)]
-    return [
-        weight
-        for weight in meant
-        if id(weight.array) not in (elsewhere if unit.subject.is_model else _only_choosing(unit))
-    ]
+    return [weight for weight in meant if id(weight.array) not in excused]
 
 
 def _only_choosing(unit: Unit) -> set[int]:
