@@ -23,7 +23,8 @@ def assert_each_check_sees_it(plant, examination):
 
 
 def test_every_fault_has_a_planted_case():
-    assert NAMED.keys() == FAULTS.keys() - {fault.id for fault in (*training.PARTS, *loop.LOOP)}
+    elsewhere = {"init-units-alike", *(fault.id for fault in (*training.PARTS, *loop.LOOP))}  # in training/ and loop/
+    assert NAMED.keys() == FAULTS.keys() - elsewhere
 
 
 def test_every_invariant_has_a_planted_case():

@@ -280,7 +280,7 @@ def test_an_old_python_is_refused_before_anything_is_made(run, env, monkeypatch)
 def test_one_failing_linter_fails_the_run_and_the_tests_still_run(run, env, capsys):
     env.outcomes["mypy"] = 1
     assert run.main(["test"]) == 1
-    assert env.commands[-1] == ("-m", "pytest", "tests", "-n", "2")
+    assert env.commands[-1] == ("-m", "pytest", "tests", "-n", "2", "--dist=worksteal")
     assert capsys.readouterr().out.endswith("Failed: mypy.\n")
 
 

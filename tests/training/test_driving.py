@@ -9,7 +9,7 @@ import torch
 from headcheck.checking import Options, examine
 from headcheck.grading import load_assignment
 from headcheck.grading.export.starter import starter
-from headcheck.suite.training import TRAINING_KINDS, Sample
+from headcheck.suite.training import Sample
 from headcheck.training.samplers import FALSE_ALARMS
 
 KINDS = ["loss", "optimizer", "schedule", "clip", "sampler", "batcher"]
@@ -57,13 +57,13 @@ def marked(tmp_path):
 
 def test_an_assignment_can_ask_for_them(marked, source):
     text = "".join(source(f"reference/{name}.py") for name in ("loss", "optimizer", "tokens", "backward"))
-    assert marked(list(TRAINING_KINDS), text)[0] == 100
+    assert marked([*KINDS, "backward"], text)[0] == 100
     score, report = marked(KINDS, text.replace("logits / temperature", "logits * temperature"))
     assert 90 < score < 100 and [finding.fault for finding in report.findings] == ["temperature-wrong"]
 
 
 def test_the_starter_earns_nothing(marked):
-    score, report = marked(list(TRAINING_KINDS))
+    score, report = marked([*KINDS, "backward"])
     assert {check.outcome for check in report.checks} == {"blocked"}
     assert score == 0 and len([entry for entry in report.ignored if "not written yet" in entry.reason]) == 7
 
