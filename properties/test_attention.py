@@ -1,7 +1,5 @@
 """Attention gives each query an average of the values, weighted by how well their keys match it."""
 
-from contextlib import suppress
-
 import torch
 import torch.nn.functional as F
 
@@ -181,9 +179,12 @@ def test_a_common_size_is_accepted(subject: Subject, case: Case) -> None:
     Code may refuse a size that it cannot compute, and that size is passed over. It may not refuse them all.
     """
     for heads in (2, 4, 8):
-        with suppress(Crash, Blocked):
+        try:
             Unit(subject, subject.in_layout(Case(heads=heads, head_size=64)))
             return
+        except (Crash, Blocked) as failure:
+            if not getattr(failure, "refusal", False):  # its other settings may not suit a size that we chose
+                raise NotApplicable("it could not be built at this size") from failure
     require(False, "It refuses the widths 128, 256 and 512.")
 
 

@@ -65,7 +65,8 @@ def test_an_assignment_can_ask_for_them(marked, source):
 def test_the_starter_earns_nothing(marked):
     score, report = marked([*KINDS, "backward"])
     assert {check.outcome for check in report.checks} == {"blocked"}
-    assert score == 0 and len([entry for entry in report.ignored if "not written yet" in entry.reason]) == 7
+    unwritten = {entry.reason.partition(",")[0] for entry in report.ignored if "not written yet" in entry.reason}
+    assert score == 0 and unwritten >= {*KINDS, "backward"}
 
 
 def test_one_that_is_asked_for_and_cannot_be_called_goes_to_review(marked):

@@ -183,7 +183,7 @@ def _bias(layer: Layer, flat: Tensor, free: Tensor) -> Iterator[Verdict]:
     if not known.any() or steps.abs().max() <= slack:
         return
     layer.features.add("bias")
-    adding = [op for op in layer.steps if any(v.is_real and v.size > 1 and not v.live for v in op.inputs)]
+    adding = [op for op in layer.steps if any(not v.is_mask and v.size > 1 and not v.live for v in op.inputs)]
     tables = [value for op in adding for value in op.inputs if not value.live]
     alike = (steps[..., 1:, 1:] - steps[..., :-1, :-1]).abs() * (known[..., 1:, 1:] & known[..., :-1, :-1])
     if by_input := [op for op in layer.strangers(layer.steps) if op not in adding or len(op.live_inputs) > 3]:

@@ -72,6 +72,8 @@ class Origins:
                 yield from self._behind(inner, call, seen)
         literals = [(place, _literal(value)) for place, value in places if _literal(value) is not NOWHERE]
         held = _held(name, call) if isinstance(node, ast.Attribute | ast.Subscript) else NOWHERE
+        if held is None:  # other configs may set it, and the running one does not
+            return
         if not places and (_is_number(held) or (held is NOWHERE and not isinstance(node, ast.Name))):
             yield Setting(name, float(held) if _is_number(held) else None)
         for place, value in literals:
