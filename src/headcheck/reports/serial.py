@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterable
+from dataclasses import asdict
 from typing import Any
 
 import msgspec
@@ -31,7 +32,7 @@ def loads(text: str | bytes) -> list[Report]:
 
 
 def to_data(report: Report) -> Data:
-    data = msgspec.to_builtins(report)
+    data = msgspec.to_builtins(asdict(report))
     for name in _PLACED:
         for entry in data[name] or []:
             entry.update(entry.pop("place") or _NOWHERE)
