@@ -72,6 +72,8 @@ def test_silent_branches_leave_the_input(subject: Subject, case: Case) -> None:
         or unit.wiring.main.lead
     ):
         raise NotApplicable("a norm follows its branches")
+    if any(not verdict.fails for verdict in unit.judged().of_joins):
+        raise NotApplicable("it has a step of its own on the stream")
     x, output = unit.input().x, with_silent_branches(unit)
     assert_same(output * (x.norm() / output.norm()), x, "its input")  # a shortcut may have a factor
 

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor, nn
 
+from ..attention import softmax
 from .llama import GatedFeedForward
 
 
@@ -19,7 +20,7 @@ class MixtureOfExperts(nn.Module):
         tokens = x.reshape(-1, x.shape[-1])  # (tokens, width)
         scores, picks = self.router(tokens).topk(self.active, dim=-1)  # both (tokens, active)
         # Picking has no gradient. The router learns only through these gates.
-        gates = scores.softmax(dim=-1)
+        gates = softmax(scores)
         output = torch.zeros_like(tokens)
         for number, expert in enumerate(self.experts):
             rows, slots = torch.where(picks == number)  # the tokens that picked it, and as which of their picks

@@ -74,6 +74,7 @@ def compared(mine: str, trusted: str, real: Real | None, component: str | None) 
     usual = gc.get_threshold()
     gc.set_threshold(RARELY)
     from headcheck.comparing import Refused, compare_paths
+    from headcheck.guard import current_diversion
 
     try:
         return compare_paths(mine, trusted, real, component)
@@ -82,6 +83,8 @@ def compared(mine: str, trusted: str, real: Real | None, component: str | None) 
     finally:
         gc.set_threshold(*usual)
         console.status()
+        if diverted := current_diversion().summary():
+            print(words.one_line(diverted), file=sys.stderr)
 
 
 def _map_objection(target: Path) -> str | None:

@@ -199,7 +199,7 @@ def _bias(layer: Layer, flat: Tensor, free: Tensor) -> Iterator[Verdict]:
                 "The bias is looked up by distance, and does not reach the scores by distance.",
                 (moved or adding)[0],
             )
-    elif not any(value.learned for value in tables) and _favours_far_keys(steps, slack):
+    elif not (layer.frame.relative or any(value.learned for value in tables)) and _favours_far_keys(steps, slack):
         yield slip(
             "scores",
             "distance-bias-inverted",
@@ -209,9 +209,15 @@ def _bias(layer: Layer, flat: Tensor, free: Tensor) -> Iterator[Verdict]:
 
 
 def _favours_far_keys(steps: Tensor, slack: float) -> bool:
+    """By one slope for each head. A learned bias that is handed in may rise over a few keys by chance."""
     past = torch.ones(steps.shape[-2:], dtype=torch.bool).tril(-1)
-    outwards = [side for side in (-steps[..., past], steps[..., ~past]) if side.numel()]
-    return any(side.min() >= -slack and side.max() > slack for side in outwards)
+
+    def rises_evenly(side: Tensor) -> bool:
+        uneven = (side.abs() > slack) & (side.amax(-1, keepdim=True) - side > 0.05 * side.amax(-1, keepdim=True))
+        return bool(side.min() >= -slack and side.max() > slack and not uneven.any())
+
+    sides = (-steps[..., past], steps[..., ~past])
+    return min(steps.shape[-2:]) > 2 and any(rises_evenly(side) for side in sides if side.numel())
 
 
 def _looks_up_distances(op: Op) -> bool:

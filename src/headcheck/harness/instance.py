@@ -55,7 +55,7 @@ class Instance:
         if build.size.flavour != "fresh" or not isinstance(self.owner, nn.Module):
             randomise(undrawn, build.size.width, seed=len(build.drawn))
         else:  # a model that is only ever loaded from a checkpoint leaves its weights empty
-            empty = [weight for weight in undrawn if weight.tensor.isnan().any()]
+            empty = [weight for weight in undrawn if not weight.tensor.is_meta and weight.tensor.isnan().any()]
             build.unfilled |= {id(weight.array) for weight in empty}
             randomise(empty, build.size.width, seed=len(build.drawn))
         build.drawn |= {id(weight.array): weight.array for weight in undrawn}

@@ -179,3 +179,10 @@ def _function_kind(outline: Outline, definition: Definition) -> str | None:
         return "attention" if len(arguments) > 2 else None
     is_activation = named == "feed_forward" and len(arguments) - len(definition.node.args.defaults) < 2
     return named if len(arguments) > 1 and not is_activation else None
+
+
+def halves(outline: Outline, definition: Definition) -> bool:
+    """Whether it cuts some size in two, and so was not written for odd ones."""
+    every = (node for used in outline.closure(definition) for node in nodes(used.node))
+    divisors = [node.right for node in every if isinstance(node, ast.BinOp) and isinstance(node.op, ast.FloorDiv)]
+    return any(isinstance(part, ast.Constant) and part.value == 2 for divisor in divisors for part in nodes(divisor))

@@ -20,7 +20,7 @@ from ..case import CONTEXTS, PROBE, VOCABULARY, Case, Size
 from ..errors import Blocked, Crash, Hollow, NotApplicable, TooLarge, Unbound
 from ..harness import Harness, Limits
 from ..intent.classifying import NoComponent, pools_the_samples
-from ..intent.guessing import has_waves, rotary_step
+from ..intent.guessing import halves, has_waves, rotary_step
 from ..text import names
 from ..text.syntax import words
 from ..unit import Unit
@@ -384,4 +384,5 @@ def first_limits(subject: Harness) -> Limits:
         "norm" in name.lower() for used in outline.closure(maker) for name in (used.name, *words(used.node))
     )
     rotates = has_waves(outline, maker) or subject.kind == "rope"
-    return Limits(step=rotary_step(outline, maker) if rotates else 1, normalises=normalises)
+    step = rotary_step(outline, maker) if rotates else 2 if halves(outline, maker) else 1
+    return Limits(step=step, normalises=normalises)
