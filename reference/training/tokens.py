@@ -21,7 +21,8 @@ def sample(
     ranked, tokens = (logits / temperature).sort(dim=-1, descending=True)
     if top_k is not None:
         ranked = ranked[:, :top_k]
-    probabilities = ranked.softmax(dim=-1)
+    powers = (ranked - ranked[:, :1]).exp()  # a softmax, whose largest score is the first
+    probabilities = powers / powers.sum(dim=-1, keepdim=True)
     if top_p is not None:
         before = probabilities.cumsum(dim=-1) - probabilities  # 0 for the likeliest, so it always stays
         probabilities = probabilities * (before < top_p)
