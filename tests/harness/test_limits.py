@@ -88,3 +88,15 @@ def test_no_stored_case_is_dropped_when_the_wall_clock_jumps(check, monkeypatch)
 def test_only_the_learners_own_stub_is_not_written_yet(line, fault, check):
     report = check(keep=["Attention"], edits=[[RETURN, f"        {line}\n{RETURN}"]])
     assert report.findings[0].fault == fault
+
+
+def test_padding_never_empties_a_row_of_a_wide_window(check):
+    hidden = "(future | future.new_ones(future.shape).tril(-5) | padding_mask[:, None, None])"
+    edits = [
+        ["(self, x):\n        q", "(self, x, padding_mask=None):\n        q"],
+        ["        future =", "        padding_mask = x[..., 0] != x[..., 0] if padding_mask is None else padding_mask\n"
+         "        future ="],
+        ["masked_fill(future,", f"masked_fill({hidden},"],
+    ]  # fmt: skip
+    report = check(keep=["Attention"], edits=edits)
+    assert report.status == "passed" and "padding_mask" not in report.components[0].summary

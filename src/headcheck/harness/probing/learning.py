@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 
 from ...forms import tolerance_for
@@ -20,6 +21,8 @@ from ..unit import Unit
 from .caches import find_cache
 from .masks import find_masks, token_padding
 from .small_parts import find_additive_mask
+
+WIDE = 16  # longer than any input that is drawn, unless the run is thorough
 
 
 def learn(subject: Harness, meant: str, call: Call | None, causal: bool | None) -> Iterator[Harness]:
@@ -108,7 +111,7 @@ def _choose_output(subject: Harness, anatomy: Anatomy) -> Harness:
 def _learn_masks(subject: Harness, anatomy: Anatomy | None, call: Call | None, asked: bool | None) -> Harness:
     subject = subject.but(windowed=_is_told_a_window(subject))
     subject = subject.but(causal=own_causality(subject))
-    narrow = subject.windowed or any(layer.window for layer in subject.build(subject.probe).judged().layers)
+    narrow = subject.windowed or (bool(subject.signature.having("mask")) and _shows_a_window(subject))
     if not narrow or subject.needs_masks or subject.causal == "never":
         subject = find_masks(subject, call)
     if narrow and not subject.needs_masks and (subject.causal != "never" or not subject.signature.tokens):
@@ -117,6 +120,15 @@ def _learn_masks(subject: Harness, anatomy: Anatomy | None, call: Call | None, a
     if anatomy is not None:
         subject = subject.but(masks=(*subject.masks, *token_padding(subject, anatomy)))
     return meant_to_be_causal(subject, anatomy, asked) if subject.causal == "never" else subject
+
+
+def _shows_a_window(subject: Harness) -> bool:
+    """A window may be too wide for the usual input to show it, and still narrower than the padding of a longer one."""
+    for case in (subject.probe.but(batch=1, length=WIDE, keys=WIDE), subject.probe):
+        with suppress(*RUN_FAILURES):
+            if layers := subject.build(case).judged().layers:
+                return any(layer.window for layer in layers)
+    return False
 
 
 def _is_told_a_window(subject: Harness) -> bool:
