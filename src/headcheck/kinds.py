@@ -32,6 +32,16 @@ ROWS = {
     "encoder_decoder": Kind("encoder-decoder", "model", takes="tokens", paired=True, causal=True),
     "vision": Kind("vision transformer", "model", takes="image"),
 }
+# The parts of training are found and checked by `training`, and need only a title here.
+TRAINING_TITLES = {
+    "backward": "backward pass",
+    "loss": "loss",
+    "optimizer": "optimiser",
+    "schedule": "learning-rate schedule",
+    "clip": "gradient clipping",
+    "sampler": "sampler",
+    "batcher": "batcher",
+}
 
 
 def _where(**wanted: object) -> tuple[str, ...]:

@@ -4,17 +4,11 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from headcheck.kinds import BLOCKS, MODELS, ROWS
+from headcheck.kinds import BLOCKS, MODELS, ROWS, TRAINING_TITLES
 
 # Small parts first: a kind can hold only kinds that stand above it.
 KINDS = {
-    "backward": "backward pass",
-    "loss": "loss",
-    "optimizer": "optimiser",
-    "schedule": "learning-rate schedule",
-    "clip": "gradient clipping",
-    "sampler": "sampler",
-    "batcher": "batcher",
+    **TRAINING_TITLES,
     **{kind: row.title for kind, row in ROWS.items()},
     "rope": "rotary position encoding",  # these three stand alone in a rubric, so their titles say more
     "attention": "attention function",

@@ -9,7 +9,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from headcheck.kinds import ROWS
+from headcheck.kinds import ROWS, TRAINING_TITLES
 from headcheck.results import CheckResult, Finding, Report
 
 NOT_RUN = "not run"  # the reason of a check that the run never reached
@@ -18,13 +18,7 @@ ROUTINE = ("fully-masked-row-nan", "mask-fill-half-overflow")  # notes that near
 
 KINDS = {
     **{kind: row.title for kind, row in ROWS.items() if kind != "additive"},  # which is listed as a head
-    "backward": "backward pass",
-    "loss": "loss",
-    "optimizer": "optimiser",
-    "schedule": "learning-rate schedule",
-    "clip": "gradient clipping",
-    "sampler": "sampler",
-    "batcher": "batcher",
+    **TRAINING_TITLES,
     "linear": "linear layer",
     "embedding": "embedding",
     "activation": "activation",

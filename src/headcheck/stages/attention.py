@@ -133,7 +133,7 @@ def _nearest_projections(needed: list[Value], search: _Search) -> tuple[list[Op]
     inputs: set[Value] = set()
     waiting = {value for value in needed if value.live}
     while waiting:
-        value = max(waiting, key=_age)
+        value = max(waiting, key=lambda value: value.age)
         waiting.remove(value)
         op = value.op
         if value in inputs or op is None or op in search.taken or is_lookup(op):
@@ -144,10 +144,6 @@ def _nearest_projections(needed: list[Value], search: _Search) -> tuple[list[Op]
         else:
             waiting.update(reads_of(op))
     return projections, inputs
-
-
-def _age(value: Value) -> int:
-    return -1 if value.op is None else value.op.index
 
 
 def _home(ops: list[Op]) -> Call:
@@ -162,7 +158,7 @@ def _common_inputs(inputs: set[Value], home: Call, search: _Search) -> set[Value
     normed = {norm.ops[0]: before_layout(norm.source, search.stop) for norm in search.norms}
     passed: set[Op] = set()
     while len(frontier) > 1:
-        value = max(frontier, key=_age)
+        value = max(frontier, key=lambda value: value.age)
         op = value.op
         if op is None or op in search.taken or is_lookup(op) or op.index < home.start:
             break
@@ -178,7 +174,7 @@ def _read_role(part: Attention, role: str, operands: list[Value], inputs: set[Va
     steps = flowing_into(operands, ends)
     made = {value for op in steps for value in op.outputs}
     reads = [value for value in (*operands, *(v for op in steps for v in reads_of(op))) if value not in made]
-    reads = sorted(dict.fromkeys(reads), key=lambda value: (value not in inputs, -_age(value)))
+    reads = sorted(dict.fromkeys(reads), key=lambda value: (value not in inputs, -value.age))
     part.sources[role], part.borrowed[role] = reads[0], reads[1:]
     projected = {value for op in steps if is_projection(op) for value in op.outputs}
     part.paths[role] = flowing_into(operands, ends | projected)

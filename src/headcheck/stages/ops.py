@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable
 from numbers import Real
 
-from ..tracing import Op, Value
+from ..tracing import Op, Value, ancestors
 
 RESHAPES = {"view", "reshape", "flatten", "unflatten", "view_as", "reshape_as", "ravel"}
 REPEATS = {"repeat", "repeat_interleave", "tile", "expand", "expand_as", "broadcast_to"}
@@ -131,14 +131,7 @@ def in_order(ops: Iterable[Op]) -> list[Op]:
 
 def flowing_into(values: Iterable[Value], stop: Collection[Value] = ()) -> list[Op]:
     """The operations whose numbers reach these values. Those that only make a mask or a ranking are left out."""
-    found: set[Op] = set()
-    waiting = list(values)
-    while waiting:
-        value = waiting.pop()
-        if value.op is not None and value.op not in found and value not in stop:
-            found.add(value.op)
-            waiting += reads_of(value.op)
-    return in_order(found)
+    return ancestors(values, stop, reads_of)
 
 
 def before_layout(value: Value, stop: Collection[Value] = ()) -> Value:

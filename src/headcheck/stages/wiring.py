@@ -250,7 +250,7 @@ class _Reader:
         joined, value, new = next((use for use in uses if use[0] == whole), uses[0] if uses else (whole, output, True))
         carried = plus(joined, {output: 1.0}, last=-1.0)
         step.shortcut = self._shortcut(step, carried)
-        ending = (op for op in self.anatomy.ops if step.part.ops[-1].index <= op.index <= _age(value))
+        ending = (op for op in self.anatomy.ops if step.part.ops[-1].index <= op.index <= value.age)
         step.gained = any(map(is_gain, ending))
         if step.shortcut == "other" or (step.shortcut == "none" and new and value is not self.anatomy.output):
             step.shortcut = "other"
@@ -266,11 +266,11 @@ class _Reader:
 
     def _using(self, term: Value) -> list[tuple[Sum, Value, bool]]:
         found = [(self.sums.of(value), value, new) for value, new in self.uses if term in self.sums.of(value)]
-        return sorted({id(use[1]): use for use in reversed(found)}.values(), key=lambda use: _age(use[1]))
+        return sorted({id(use[1]): use for use in reversed(found)}.values(), key=lambda use: use[1].age)
 
     def _before(self, terms: Sum, output: Value) -> Sum:
         """Without the branches that were computed later, such as the other half of a parallel block."""
-        later = {part.output for part in (*self.parts, *self.anatomy.norms) if _age(part.output) > _age(output)}
+        later = {part.output for part in (*self.parts, *self.anatomy.norms) if part.output.age > output.age}
         return {term: times for term, times in terms.items() if term not in later}
 
     def _shortcut(self, step: Step, carried: Sum) -> str:
@@ -285,7 +285,7 @@ class _Reader:
             self.chain.breaks.append(Break(odd[0], new or not all(map(self._only_squashes, odd))))
             return
         since = self.chain.steps[-1].part.ops[0].index if self.chain.steps else 0
-        weighed = any(since < op.index <= _age(value) and op.name != "neg" for op in self.sums.weighing)
+        weighed = any(since < op.index <= value.age and op.name != "neg" for op in self.sums.weighing)
         normed = next(({n.output: 1.0} for n, read in self.norms if read == self.stream and n.output in terms), None)
         extra = plus(terms, normed or self.stream, last=-1.0)
         skips = bool(extra) and min(extra.values()) > 0 and self._is_long_skip(extra)
@@ -310,7 +310,3 @@ class _Reader:
 
 def _sources(part: Norm | Sublayer) -> list[Value]:
     return list(part.sources.values()) if isinstance(part, Attention) else [part.source]
-
-
-def _age(value: Value) -> int:
-    return -1 if value.op is None else value.op.index

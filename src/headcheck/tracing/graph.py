@@ -30,6 +30,11 @@ class Value:
         return bool(self.origins)
 
     @property
+    def age(self) -> int:
+        """The index of the step that made it. Inputs and weights come before all."""
+        return -1 if self.op is None else self.op.index
+
+    @property
     def is_real(self) -> bool:
         """Whether it holds measures, and not tokens, indices or a mask."""
         data = self.data
@@ -156,15 +161,17 @@ def like(source: Tensor, model: Array) -> Array:
     return source.to(model) if isinstance(model, Tensor) else source.detach().numpy().astype(model.dtype)
 
 
-def ancestors(values: Iterable[Value], stop: Collection[Value] = ()) -> list[Op]:
-    """The operations that these values come from, in the order in which they ran."""
+def ancestors(
+    values: Iterable[Value], stop: Collection[Value] = (), reads: Callable[[Op], list[Value]] = lambda op: op.inputs
+) -> list[Op]:
+    """The operations that these values come from, through the inputs that `reads` gives, in the order of running."""
     found: set[Op] = set()
     waiting = list(values)
     while waiting:
         value = waiting.pop()
         if value.op is not None and value.op not in found and value not in stop:
             found.add(value.op)
-            waiting += value.op.inputs
+            waiting += reads(value.op)
     return sorted(found, key=lambda op: op.index)
 
 
