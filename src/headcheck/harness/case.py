@@ -56,6 +56,10 @@ class Size:
     flavour: str = "random"  # or "fresh": untouched, in float32, with dropout
     extra_width: int = 0
 
+    @staticmethod
+    def of(case: Case) -> Size:
+        return Size(case.heads, case.head_size, case.layers, case.context)
+
     @property
     def width(self) -> int:
         return self.heads * self.head_size + self.extra_width

@@ -9,25 +9,22 @@ from dataclasses import dataclass, field
 import torch
 from torch import nn
 
-from ..forms.turn import turning
 from ..guard import Timeout, guarded
 from ..kinds import ATTENTIONS, KINDS
 from ..loading import Definition, LiveProgram, Program
 from ..results import Ignored
-from ..stages import dissect
-from ..stages.ops import CONTRACTIONS, EXPONENTIALS, LIBRARY_NORMS, STATISTICS, is_product
-from ..tracing import Call, Op, Trace
+from ..tracing import Call
 from .building.factories import PREFIX, factory_product
-from .building.free_weights import is_weight_name
+from .building.free_weights import weights_taken
 from .building.live import LiveRecipe
 from .building.recipe import Recipe, exact_kernels
 from .building.supply import parameters
-from .calling.signature import Signature, results_in
 from .case import PROBE, Size
 from .errors import DEBUG, Blocked, Crash, Hollow, NotApplicable, Unbound, out_of_time
 from .harness import Harness
+from .intent.at_work import OF_THE_WHOLE, between_projection_and_scores, kind_at_work, takes_a_side_stream
 from .intent.classifying import NoComponent
-from .intent.guessing import WRAPPERS, attends, guess_kind, has_waves, only_drives, takes_images
+from .intent.guessing import attends, guess_kind, only_drives, takes_images
 from .probing.builders import builder_for
 from .probing.calls import find_calling, first_limits
 from .probing.learning import learn
@@ -234,7 +231,7 @@ class _Explorer:
             _identity(build.namespace.get(d.key)): d for d in self.outline.definitions if build.namespace.get(d.key)
         }
         paths = {id(member): path for path, member, _ in walk(build.root)}
-        rotated = _between_projection_and_scores(trace, root.signature)
+        rotated = between_projection_and_scores(trace, root.signature)
         calls = [(call, definitions.get(call.code if call.owner is None else type(call.owner))) for call in trace.calls]
         for call, definition in calls:
             if definition is None or definition is root.definition:
@@ -248,10 +245,10 @@ class _Explorer:
             is_lost = id(call.owner) not in paths and weights_of(call.owner)  # made anew, with weights, at each call
             if definition in self.settled or (call.owner is not None and (is_lost or not is_entry)):
                 continue
-            kind = self._kind_at_work(definition, call, [op for op in trace.ops if call.holds(op)], rotated)
+            kind = kind_at_work(self.outline, definition, call, [op for op in trace.ops if call.holds(op)], rotated)
             alike = (other for other in trace.calls if other.code is call.code)
-            if kind == "" and root.kind == "gpt" and any(map(_takes_a_side_stream, alike)):
-                self.settled[definition] = "checked as a part of the whole model"
+            if kind == OF_THE_WHOLE or (kind == "" and root.kind == "gpt" and any(map(takes_a_side_stream, alike))):
+                self.settled[definition] = OF_THE_WHOLE
             elif kind is not None:
                 path = paths.get(id(call.owner), ())
                 self.bind(
@@ -260,59 +257,9 @@ class _Explorer:
                     call,
                 )
 
-    def _kind_at_work(self, definition: Definition, call: Call, ops: list[Op], rotated: set[Op]) -> str | None:
-        """What a call looks like from its steps. An empty kind is left for its anatomy to tell."""
-        live = [value for value in call.values.values() if value.live]
-        steps = {op.name for op in ops if op.live_inputs}
-        learned = any(value.learned for op in ops for value in op.inputs)
-        passes_code = any(callable(given) and "drop" not in name for name, given in call.arguments.items())
-        if names.matches(WRAPPERS, definition.name) or passes_code or not call.results:
-            return None
-        tokens = [value for value in live if "int" in str(value.data.dtype)]
-        if tokens and len(tokens) < len(live):
-            self.settled[definition] = "checked as a part of the whole model"
-            return None
-        if (
-            not learned
-            and has_waves(self.outline, definition)
-            and not steps & CONTRACTIONS
-            and not rotated.intersection(ops)
-        ):
-            adds = call.results[0].data.ndim > 1 and not names.matches(".*(rope|rotary|freq|angle).*", definition.name)
-            return "positions" if adds and definition.is_class and len(call.results) == 1 else None
-        if not live:
-            return None
-        if guess_kind(self.outline, definition) == "additive":
-            return None
-        if not learned and ("sdpa" in steps or sum(map(is_product, ops)) > 1):
-            return "attention" if len(live) == 3 else None
-        if not learned and turning([op for op in ops if op in rotated]):
-            return "rope"
-        same_size = len(set(live)) == 1 and call.results[0].size == live[0].size
-        if not learned and same_size and steps & EXPONENTIALS and not steps & CONTRACTIONS:
-            return "softmax" if "softmax" in definition.name.lower() or {"exp", "sum"} <= steps else None
-        return (
-            ""
-            if (learned and steps & (CONTRACTIONS | {"sdpa"})) or (same_size and steps & (STATISTICS | LIBRARY_NORMS))
-            else None
-        )
-
-
-def _takes_a_side_stream(call: Call) -> bool:
-    """Beside its input it is handed something else that was made from the tokens, under a name that has no role."""
-    live = {name: value for name, value in call.values.items() if value.live}
-    return len(set(live.values())) == len(live) == 2 and names.role_in(names.ARGUMENTS, list(live)[1]) is None
-
 
 def _identity(defined: object) -> object:
     return defined if isinstance(defined, type) else getattr(inspect.unwrap(defined), "__code__", None)  # type: ignore[arg-type]
-
-
-def _between_projection_and_scores(trace: Trace, signature: Signature) -> set[Op]:
-    array = next(iter(results_in(trace.result)[signature.result :]), None)
-    output = None if array is None else trace.value_of(array)
-    attentions = dissect(trace, output).attentions if output is not None and output.live else []
-    return {op for part in attentions for role in part.sources if part.projections[role] for op in part.paths[role]}
 
 
 def _takes_parts(outline: Outline, definition: Definition, factory: Definition) -> bool:
@@ -325,16 +272,12 @@ def _weighed(subject: Harness) -> Harness:
     if subject.kind not in ("attention", "head", "multi_head", "positions", "rope"):
         return subject
     try:
-        root = subject.recipe.build(Size(PROBE.heads, PROBE.head_size, PROBE.layers, PROBE.context)).root
+        root = subject.recipe.build(Size.of(PROBE)).root
     except (Crash, Unbound):
         return subject
     function = getattr(root, "forward", root)
     wanted = list(parameters(function)) if callable(function) else []
-    takes_weights = any(
-        names.role_in(names.ARGUMENTS, n) is None and is_weight_name(subject.recipe.outline, subject.definition, n)
-        for n in wanted[1:]
-    )
-    has_weights = takes_weights or bool(weights_of(root))
+    has_weights = weights_of(root) or (wanted and weights_taken(subject.recipe.outline, subject.definition, function))
     if subject.kind in ("positions", "rope"):
         if has_weights:
             raise NoComponent("a learned table, which is checked in the model that uses it")

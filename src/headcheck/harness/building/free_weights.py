@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from ..case import VOCABULARY, Size
 from ..text import names
 from ..text.outline import Outline
 from ..text.syntax import nodes, word
+from .supply import NOTHING, parameters
 
 # Each shape in letters: C width, I inner width, V vocabulary, P positions. A hidden layer is as wide as the model.
 SHAPES = {
@@ -28,8 +30,13 @@ SHAPES = {
 }
 
 
-def is_weight_name(outline: Outline, function: Definition, name: str) -> bool:
-    return names.role_in(SHAPES, name) is not None or _entries(outline, function, name) is not None
+def weights_taken(outline: Outline, definition: Definition, function: Callable[..., Any]) -> set[str]:
+    """The arguments that are weights. An optional one counts only in a norm, or beside one that is required."""
+    wanted = dict(list(parameters(function).items())[1:])
+    free = (name for name in wanted if names.role_in(names.ARGUMENTS, name) is None)
+    found = {name for name in free if names.role_in(SHAPES, name) or _entries(outline, definition, name)}
+    is_norm = not definition.is_class and names.matches(names.KINDS["norm"], definition.name)
+    return found if is_norm or any(wanted[name].default is NOTHING for name in found) else set()
 
 
 class FreeWeights:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from dataclasses import dataclass, field, replace
 from itertools import permutations
 from typing import Any
@@ -57,11 +57,11 @@ class Signature:
         return [name for name, role in self.roles.items() if role in roles]
 
 
-def readings(function: Callable[..., Any], is_weight: Callable[[str], bool], call: Call | None) -> Iterator[Signature]:
+def readings(function: Callable[..., Any], weights: Container[str], call: Call | None) -> Iterator[Signature]:
     """The ways to read a call's arguments, the likeliest first. `call` is how the file itself called it."""
     wanted = parameters(function)
     required = frozenset(name for name, p in wanted.items() if p.default is NOTHING)
-    roles = {name: _role(p, at == 0, is_weight, call) for at, (name, p) in enumerate(wanted.items())}
+    roles = {name: _role(p, at == 0, weights, call) for at, (name, p) in enumerate(wanted.items())}
     if "cache" in roles.values():  # beside a cache, a count that starts at 0 says how full it is
         counts = [name for name, p in wanted.items() if type(p.default) is int and p.default == 0]
         roles |= {name: "offset" for name in counts if roles[name] in (None, "positions") and "keep" not in name}
@@ -88,7 +88,7 @@ def _with_streams(roles: dict[str, str | None], assigned: dict[str, str]) -> dic
     return {name: role for name, role in (roles | assigned).items() if role is not None}
 
 
-def _role(parameter: inspect.Parameter, first: bool, is_weight: Callable[[str], bool], call: Call | None) -> str | None:
+def _role(parameter: inspect.Parameter, first: bool, weights: Container[str], call: Call | None) -> str | None:
     name, default = parameter.name, parameter.default
     role = names.role_in(names.ARGUMENTS, name)
     is_stream = role in ("query", "key", "value", "memory", "source", "target")
@@ -111,7 +111,7 @@ def _role(parameter: inspect.Parameter, first: bool, is_weight: Callable[[str], 
         return role if kept or (is_stream and call.arguments.get(name) is None) else "parent"
     if (first and not is_stream) or (role == "cache" and default is NOTHING and names.plain(name) == "kv"):
         return "?"
-    if role is None and is_weight(name):
+    if name in weights:
         return "weight"
     if role is None and names.setting_role(name, short=True) and (default is NOTHING or type(default) is int):
         return "setting"

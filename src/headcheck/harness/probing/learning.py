@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -17,6 +18,7 @@ from ..intent.causality import meant_to_be_causal, own_causality
 from ..intent.classifying import kind_of, pools_the_samples, settle_limits
 from ..intent.guessing import mentions
 from ..text import names
+from ..text.syntax import word
 from ..unit import Unit
 from .caches import find_cache
 from .masks import find_masks, token_padding
@@ -157,10 +159,21 @@ def _learn_other_sequences(subject: Harness) -> Harness:
     if subject.signature.having("key", "memory") and subject.causal != "always" and not ordered:
         root = subject.root
         paired = root is not None and root.kind in ("decoder_block", "encoder_decoder")
-        crosses = root is None or runs(subject, cross=True) or (paired and _is_used_across(subject, root))
+        promised = _is_used_across(subject, root) if root and paired else not (root or _only_attends_to_itself(subject))
+        crosses = promised or runs(subject, cross=True)
         subject = subject.but(crosses=crosses)
     wider = subject.but(own_value_size=True)
     return wider if subject.weightless and runs(wider, cross=False) else subject
+
+
+def _only_attends_to_itself(subject: Harness) -> bool:
+    """The file calls something as `attention(x, x, x)`, and says nothing of a second sequence."""
+    everything = subject.recipe.outline.everything
+    given = ([*node.args, *(k.value for k in node.keywords)][:3] for node in everything if isinstance(node, ast.Call))
+    thrice = any(len(three) == 3 and len({getattr(one, "id", id(one)) for one in three}) == 1 for three in given)
+    return thrice and not any(
+        names.matches(".*(cross(?!entropy)|memory|encout|encoderout).*", word(n)) for n in everything
+    )
 
 
 def _is_used_across(subject: Harness, root: Harness) -> bool:
