@@ -28,6 +28,7 @@ from headcheck.suite.uses import (
     logits_of,
     may_stop_early,
     own_loss,
+    own_top_k,
     prompt_for,
 )
 
@@ -96,6 +97,20 @@ def test_generation_keeps_the_latest_context(subject: Subject, case: Case) -> No
         if not yours.equal(oldest) or yours.equal(greedy(partial(logits_of, unit), prompt, yours.shape[1])):
             raise NotApplicable("its context has no limit")
     require(yours.equal(expected), f"Yours {yours.tolist()}, expected {expected.tolist()}.")
+
+
+@invariant(of="gpt", when=generates, cases=cases(length=1, masked=False), needs="generation_follows_its_logits")
+def test_generation_runs_with_its_own_top_k(subject: Subject, case: Case) -> None:
+    """A default top-k that is larger than the code's own vocabulary does not stop generation.
+
+    `topk` refuses to take more than there is, and a model over characters has few tokens.
+    """
+    unit = subject.build(case)
+    vocabulary = unit.instance.build.supplier.defaults.get("vocabulary")
+    too_many = {name: k for name, k in own_top_k(unit).items() if vocabulary and k > vocabulary}
+    if not too_many:
+        raise NotApplicable("it has no default top-k beyond its own vocabulary")
+    require(generated(unit, prompt_for(unit), 1, **too_many).numel() or may_stop_early(unit), "It adds no token.")
 
 
 @invariant(

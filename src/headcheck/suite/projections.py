@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
+
 import torch
 from torch import Tensor
 
@@ -18,11 +20,11 @@ def groups_of(heads: Tensor) -> list[int]:
     return [rows.index(row) for row in rows]
 
 
-def _as_read(projections: list[Op], steps: list[Op], ends: list[Value]) -> list[Value]:
+def _as_read(projections: list[Op], steps: list[Op], ends: list[Value], passed: Collection[Op] = ()) -> list[Value]:
     """The projections' results, cut and moved about, as the first step that computes with them gets them."""
     moved, read = {op.outputs[0] for op in projections}, list[Value]()
     for op in steps:
-        if op.name in LAYOUT or is_bias(op):
+        if op.name in LAYOUT or is_bias(op) or op in passed:
             moved.update(op.outputs if moved.intersection(op.inputs) else ())
         else:
             read += moved.intersection(op.inputs)
@@ -30,8 +32,12 @@ def _as_read(projections: list[Op], steps: list[Op], ends: list[Value]) -> list[
 
 
 def fingerprints(part: Attention, role: str) -> Tensor:
-    """The numbers that a role takes from its projections, each once."""
-    values = _as_read(part.projections[role], part.paths[role], part.operands(role))
+    """The numbers that a role takes from its projections, each once.
+
+    A step that all three roles pass through, such as the sum with an adapter, comes before they are cut apart.
+    """
+    before_the_cut = set.intersection(*(set(part.paths[each]) for each in part.sources))
+    values = _as_read(part.projections[role], part.paths[role], part.operands(role), before_the_cut)
     found = torch.cat(
         [torch.zeros(0), *(numbers(value.data).flatten() for value in values if "complex" not in str(value.data.dtype))]
     ).unique()

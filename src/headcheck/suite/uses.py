@@ -16,6 +16,7 @@ from ..harness.using.decoding import (
     logits_of,
     may_stop_early,
     own_loss,
+    own_top_k,
     prompt_for,
 )
 from ..harness.using.usage import (
@@ -33,7 +34,7 @@ from ..stages.parts import weights_in
 __all__ = [
     "Statistics", "added_table", "additive_output", "adds_positions", "embedding_and_head", "generated",
     "generates_from_cache", "generator_of", "greedy", "in_pieces", "is_cross_entropy", "is_full_at", "is_listed_twice",
-    "judge_table", "logits_of", "loose_tables", "may_stop_early", "modules_in", "names", "own_loss", "parameters",
-    "positions_of", "prompt_for", "random_state", "returns_its_table", "source_lacks_positions", "statistics_of",
-    "tables_in", "turn_verdicts", "unregistered", "weights_in", "weights_meant_for_use",
+    "judge_table", "logits_of", "loose_tables", "may_stop_early", "modules_in", "names", "own_loss", "own_top_k",
+    "parameters", "positions_of", "prompt_for", "random_state", "returns_its_table", "source_lacks_positions",
+    "statistics_of", "tables_in", "turn_verdicts", "unregistered", "weights_in", "weights_meant_for_use",
 ]  # fmt: skip

@@ -52,7 +52,7 @@ class Recipe:
     dtype: torch.dtype = torch.float64
     device: str = "cpu"
     values: dict[str, Any] = field(default_factory=dict)  # by role: they overrule the supplier's in every build
-    flips: dict[str, bool] = field(default_factory=dict)  # by name: new settings for the code's own switches
+    flips: dict[str, Any] = field(default_factory=dict)  # by name: other values for the code's own options
     most: int = MOST_NUMBERS
     supplier: Supplier | None = None  # of the latest attempt, even a failed one
     _builds: dict[Size, Build | Crash | TooLarge] = field(default_factory=dict)

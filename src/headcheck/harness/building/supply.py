@@ -86,7 +86,8 @@ class Supplier:
         self.used: set[str] = set()  # the roles that reached the code
         self.defaults: dict[str, int] = {}  # by role, the code's own sizes
         self.switches: dict[str, bool] = {}  # the names that hold True or False, and their own values
-        self.flips: dict[str, bool] = {}  # those of them that are to be set otherwise
+        self.flips: dict[str, Any] = {}  # the names that are to be set otherwise
+        self.given: dict[str, tuple[Any, Any]] = {}  # by name, its own value and the one that it got
         self.strange: dict[str, Any] = {}  # the names with no role, and their own values
         groups = max(n for n in range(1, size.heads) if size.heads % n == 0) if size.heads > 2 else size.heads
         self.values: dict[str, Any] = {
@@ -101,8 +102,11 @@ class Supplier:
         """The value for a name. It is `own` where the name has no role, or its own value does not suit the role."""
         if type(own) is bool:
             self.switches[name] = own
-            if name in self.flips:
-                return self.flips[name]
+        chosen = self.flips[name] if name in self.flips else self._usual(name, own, among, short)
+        self.given[name] = own, chosen
+        return chosen
+
+    def _usual(self, name: str, own: Any, among: Iterable[str], short: bool) -> Any:
         role = self.hints.get(name) or names.setting_role(name, among, short)
         if "*image" in self.hints and names.matches(names.COLOURS, name):
             role = "colours"

@@ -61,8 +61,12 @@ def mentions(definition: Definition, role: str) -> bool:
 
 
 def has_waves(outline: Outline, definition: Definition) -> bool:
+    """A table may have two sines, of which one was meant to be a cosine."""
     said = outline.vocabulary(definition)
-    return {"sin", "cos"} <= said or bool(said & {"polar", "view_as_complex"})
+    if {"sin", "cos"} <= said or said & {"polar", "view_as_complex"}:
+        return True
+    calls = outline.find(outline.closure(definition), lambda n: isinstance(n, ast.Call) and word(n) in ("sin", "cos"))
+    return "arange" in said and bool(said & {"sin", "cos"}) and len(list(calls)) > 1
 
 
 def rotary_step(outline: Outline, definition: Definition) -> int:

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
+from ...guard import random_state
 from ...tracing import Trace, arrays_in, record, tensor
 from ..building.supply import NOTHING, parameters
 from ..calling.arguments import arguments, to_theirs
@@ -25,15 +26,29 @@ STEPS = "(max|n|num)?(new|gen|generated)(tokens?|len|length)|(n|num|max)?steps|n
 TOTAL_LENGTH = "(max|total)?(len|length|tokens)"
 # What makes sampling the plain kind. Any other argument keeps its default, which must not change the choice.
 PLAIN_SAMPLING = {"temperature|temp": 1.0, "topk": None, ".*penalty": 1.0}
+NOISE = {"rand", "rand_like", "uniform_", "exponential_"}
 
 
 class _Greedy(TorchFunctionMode):
-    """Every draw gives the likeliest token, so that sampling can be compared as well."""
+    """Every draw gives the likeliest token, so that sampling can be compared as well.
+
+    Some code draws by adding noise to every token's score. The same noise for all leaves the likeliest on top.
+    """
+
+    def __init__(self, vocabulary: int) -> None:
+        super().__init__()
+        self.vocabulary = vocabulary
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if getattr(func, "__name__", "") == "multinomial":
+        name = getattr(func, "__name__", "")
+        if name == "multinomial":
             return (args[0] if args else kwargs["input"]).argmax(-1, keepdim=True)
-        return func(*args, **(kwargs or {}))
+        before = torch.get_rng_state() if name in NOISE else None
+        result = func(*args, **(kwargs or {}))
+        if before is not None and result.shape[-1:] == (self.vocabulary,):
+            torch.set_rng_state(before)
+            result.fill_(0.5)
+        return result
 
 
 def _method(unit: Unit, pattern: str) -> Callable[..., Any] | None:
@@ -76,7 +91,14 @@ def generator_of(unit: Unit) -> Callable[..., Any] | None:
     return None if unit.subject.signature.numpy else _method(unit, "generate|sample")
 
 
-def generated(unit: Unit, prompt: Tensor, steps: int) -> Tensor:
+def own_top_k(unit: Unit) -> dict[str, int]:
+    """The cut that its `generate` makes by default, by the name of the argument."""
+    method = generator_of(unit)
+    wanted = parameters(method) if method else {}
+    return {name: p.default for name, p in wanted.items() if names.matches("topk", name) and type(p.default) is int}
+
+
+def generated(unit: Unit, prompt: Tensor, steps: int, **options: Any) -> Tensor:
     """The tokens that the model's own `generate` adds, if every draw gives the likeliest."""
     method = generator_of(unit)
     wanted = parameters(method) if method else {}
@@ -94,14 +116,17 @@ def generated(unit: Unit, prompt: Tensor, steps: int) -> Tensor:
     given = {first: to_theirs(unit, lay_out(prompt, 1))} | _generation_options(unit, wanted, prompt.shape[1], steps)
     if _takes_list(unit, wanted[first]):
         raise NotApplicable("its `generate` takes lists, not a tensor of tokens")
+    before = random_state()
     try:
-        with unit.running(), _Greedy():
-            results = [array for array in arrays_in(method(**given)) if "int" in str(array.dtype)]
+        with unit.running(), _Greedy(unit.subject.limits.vocabulary):
+            results = [array for array in arrays_in(method(**given | options)) if "int" in str(array.dtype)]
     except Crash as crash:
         name = getattr(crash.error, "name", "") if isinstance(crash.error, AttributeError) else ""
         if name and unit.subject.recipe.outline.is_set_later(name):
             raise NotApplicable(f"its `generate` reads `{name}`, which is set after the model is built") from crash
         raise
+    if random_state() != before:
+        raise NotApplicable("its `generate` draws in a way that cannot be made greedy")
     if not results or results[0].ndim != given[first].ndim:
         raise NotApplicable("its `generate` does not return a tensor of tokens")
     tokens = back(tensor(results[0]), 1)

@@ -23,7 +23,8 @@ def weights_meant_for_use(unit: Unit) -> list[Weight]:
     reached = {id(value.data) for op in ancestors([unit.anatomy.output]) for value in op.inputs}
     if unit.subject.tapped:
         flowing = reached - _only_choosing(unit)
-        return [weight for weight in unit.instance.weights if id(weight.array) in flowing]
+        forgotten = [w for w in unit.instance.weights if id(w.array) not in touched and not _is_kept_for_later(unit, w)]
+        return [weight for weight in unit.instance.weights if id(weight.array) in flowing or weight in forgotten]
     trace = unit.anatomy.trace
     returned = ancestors(filter(None, map(trace.value_of, arrays_in(trace.result))))
     elsewhere = {id(value.data) for op in returned for value in op.inputs} - reached  # in a second result
