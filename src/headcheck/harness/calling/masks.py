@@ -31,6 +31,7 @@ class MaskForm:
     encoding: str
     reach: tuple[str, ...] = ("self",)  # the attention layers that it should act on
     pad: int = 0
+    most_padding: int | None = None  # in a window, longer padding would leave a query with no key
 
     @property
     def is_padding(self) -> bool:
@@ -42,6 +43,7 @@ class MaskForm:
         samples = batch if "b" in self.shape else 1
         if self.is_padding:
             lengths = 1 + (keys - 2 - torch.arange(samples) + seed // 2) % keys
+            lengths = keys - (keys - lengths) % ((self.most_padding or keys) + 1)
             return (torch.arange(keys) < lengths[:, None])[:, None]
         visible = torch.rand(samples, queries, keys, generator=generator, dtype=torch.float64) < 0.5
         return visible | (torch.arange(keys) == 0) | torch.eye(queries, keys, dtype=torch.bool)

@@ -139,6 +139,9 @@ def _why_not(unit: Unit, anatomy: Anatomy, meant: str) -> Exception:
             return Hollow(f"No {missing} takes part in its output.")
     if meant == "norm" and not anatomy.norms and not anatomy.projections:
         return Hollow("It computes no mean or variance of its input.")
+    gates = any(op.name == "mul" and len(op.live_inputs) == 2 for op in anatomy.ops)
+    if meant == "feed_forward" and gates and not unit.instance.weights:
+        return NoComponent("a gate, which is checked in the feed-forward that uses it")
     if meant == "feed_forward" and not any(map(is_projection, anatomy.ops)) and not anatomy.embeddings:
         return Hollow("No linear layer takes part in its output.")
     if (

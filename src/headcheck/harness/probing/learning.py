@@ -114,11 +114,7 @@ def _learn_masks(subject: Harness, anatomy: Anatomy | None, call: Call | None, a
     subject = subject.but(windowed=_is_told_a_window(subject))
     subject = subject.but(causal=own_causality(subject))
     narrow = subject.windowed or (bool(subject.signature.having("mask")) and _shows_a_window(subject))
-    if not narrow or subject.needs_masks or subject.causal == "never":
-        subject = find_masks(subject, call)
-    if narrow and not subject.needs_masks and (subject.causal != "never" or not subject.signature.tokens):
-        kept = tuple(form for form in subject.masks if subject.causal == "never" and not form.is_padding)
-        subject = subject.but(masks=kept)  # padding and a window together could leave a query with no key
+    subject = find_masks(subject, call, most_padding=1 if narrow else None)
     if anatomy is not None:
         subject = subject.but(masks=(*subject.masks, *token_padding(subject, anatomy)))
     return meant_to_be_causal(subject, anatomy, asked) if subject.causal == "never" else subject

@@ -58,10 +58,11 @@ def stand_ins(signature: Signature, kind: str, call: Call | None, case: Case) ->
         yield from zip(*plain, strict=False)
 
 
-def find_masks(subject: Harness, call: Call | None) -> Harness:
+def find_masks(subject: Harness, call: Call | None, most_padding: int | None) -> Harness:
     signature = subject.signature
     for name in signature.having("mask"):
         forms = _forms(signature, subject.kind, name, call, subject.root.probe if subject.root else subject.probe)
+        forms = [replace(form, most_padding=most_padding) for form in forms]
         if _is_declared_boolean(subject, name):
             forms = [form for form in forms if not form.encoding.startswith("add")]
         if subject.causal == "always" and signature.tokens:  # it needs no mask to be causal, so this one is for padding
