@@ -2,7 +2,17 @@
 
 import torch
 
-from headcheck.suite import Case, Subject, Unbound, assert_matters, assert_same, cases, invariant, require
+from headcheck.suite import (
+    Case,
+    NotApplicable,
+    Subject,
+    Unbound,
+    assert_matters,
+    assert_same,
+    cases,
+    invariant,
+    require,
+)
 from headcheck.suite.peeking import additive_weights
 from headcheck.suite.uses import additive_output
 
@@ -33,6 +43,8 @@ def test_masked_tokens_change_nothing(subject: Subject, case: Case) -> None:
         lambda stream: stream if stream is inputs.x else torch.cat([stream[:, :-1], -stream[:, -1:]], 1)
     )
     hidden = ~inputs.sights["self"].visible(case.length, case.keys)[:, 0, :, -1].expand(case.batch, -1)
+    if not hidden.any():
+        raise NotApplicable("its mask does not hide the last key")
     before, after = unit(inputs), unit(changed)
     assert_same(after[hidden], before[hidden], "before the hidden key changed")
     if not hidden.all() and case.batch * case.length > 1:

@@ -15,6 +15,7 @@ from headcheck.suite import (
     invariant,
     reached_by_gradients,
     require,
+    some,
 )
 from headcheck.suite.uses import loose_tables, returns_its_table, unregistered, weights_meant_for_use
 
@@ -138,16 +139,13 @@ def test_every_weight_gets_a_gradient(subject: Subject, case: Case) -> None:
     unit = subject.build(case)
     weights = weights_meant_for_use(unit)
     if has_gradients(subject):
-        weights = [weight for weight in weights if weight.array.requires_grad]
+        weights = some((weight for weight in weights if weight.array.requires_grad), "it has no weight to train")
         reached = reached_by_gradients(unit(unit.input(), gradients=True))
         idle = [weight for weight in weights if id(weight.array) not in reached]
     else:
         used = {id(value.data) for part in unit.anatomy.parts for value in part.weights}
-        idle = [
-            weight
-            for weight in weights
-            if weight.array.ndim > 1 and id(weight.array) not in used and not subject.is_model
-        ]
+        matrices = (weight for weight in weights if weight.array.ndim > 1 and not subject.is_model)
+        idle = [weight for weight in some(matrices, "it has no gradients") if id(weight.array) not in used]
     require(not idle, f"None reaches {', '.join(weight.name for weight in idle[:3])}.")
 
 
@@ -161,7 +159,7 @@ def test_state_dict_round_trip(subject: Subject, case: Case) -> None:
     module, inputs = unit.instance.owner, unit.input()
     before = unit(inputs)
     saved = {name: held.clone() for name, held in module.state_dict().items() if is_small(held)}
-    weights = [weight.tensor for weight in unit.instance.weights if is_small(weight.tensor)]
+    weights = some(filter(is_small, (weight.tensor for weight in unit.instance.weights)), "it has no weight to save")
     with unit.changed_weights(weights):
         for weight in weights:
             weight.detach().neg_()

@@ -20,6 +20,7 @@ from headcheck.suite import (
     assert_same,
     cases,
     design_of,
+    finite,
     has_gradients,
     in_stock_layers,
     invariant,
@@ -27,7 +28,7 @@ from headcheck.suite import (
     require,
     split_heads,
 )
-from headcheck.suite.peeking import renormalises, works_in_tiles
+from headcheck.suite.peeking import hiding_layers, renormalises, works_in_tiles
 
 
 def is_bare(subject: Subject) -> bool:
@@ -94,11 +95,11 @@ def test_hidden_keys_get_no_weight(subject: Subject, case: Case) -> None:
     Even a small weight lets the hidden token through.
     """
     unit = subject.build(case.but(causal=case.causal or not case.masked, masked=case.masked or not case.causal))
-    for layer in known_layers(unit, "weights", "mask", "scores"):
+    for layer in hiding_layers(unit):
         hidden = layer.core.weights[layer.real & ~layer.allowed]
         assert_same(hidden, torch.zeros_like(hidden))
         even = layer.core.at(0.0)[1][layer.real & layer.allowed]  # at equal scores none can round to 0
-        require((even != 0).all(), "A key that should be visible has a weight of 0.")
+        require((finite(even) != 0).all(), "A key that should be visible has a weight of 0.")
 
 
 @invariant(of=ATTENTIONS, when=is_bare, cases=cases(masked=False))
@@ -121,7 +122,8 @@ def test_large_scores_stay_finite(subject: Subject, case: Case) -> None:
     """
     unit = subject.build(case.but(masked=False))
     inputs = unit.input()
-    if not unit(inputs).isfinite().all() or any(map(renormalises, known_layers(unit, "weights", "scores"))):
+    finite(unit(inputs))
+    if any(map(renormalises, known_layers(unit, "weights", "scores"))):
         raise NotApplicable("masking after the softmax is valid, though it can underflow")
     assert_finite(unit(inputs.scaled(60)))
     for layer in unit.judged().layers:  # a norm on the queries hides the input's size from the scores
@@ -170,6 +172,7 @@ def test_uneven_heads_are_refused_or_right(subject: Subject, case: Case) -> None
     except (Crash, Blocked):
         return  # it refuses
     require(not faults, " ".join(faults))
+    known_layers(unit, "operands", "scores", "mix")  # or nothing was compared
 
 
 @invariant(of="multi_head", when=lambda s: s.varies("heads") and s.varies("width"), cases=cases(layers=1))

@@ -17,6 +17,7 @@ from headcheck.suite import (
     in_stock_layers,
     invariant,
     require,
+    some,
 )
 from headcheck.suite.peeking import with_silent_branches
 
@@ -85,7 +86,7 @@ def test_each_sublayer_has_its_own_norm(subject: Subject, case: Case) -> None:
     Each needs its own gain and bias, since they read different things.
     """
     unit = subject.build(case)
-    for block in unit.wiring.blocks:
+    for block in some(unit.wiring.blocks, "its blocks could not be told apart"):
         for first, second in combinations(block, 2):
             shared = set(first.norm_weights) & set(second.norm_weights)
             require(not shared or second.parallel, "Two sublayers use the same norm.")
@@ -97,6 +98,6 @@ def test_norms_are_placed_alike(subject: Subject, case: Case) -> None:
 
     A mixture trains, but it has the open path of neither design.
     """
-    for block in subject.build(case).wiring.blocks:
+    for block in some(subject.build(case).wiring.blocks, "its blocks could not be told apart"):
         placements = [step.placement for step in block]
         require(len(set(placements)) == 1, f"Its sublayers are {', '.join(f'{where}-norm' for where in placements)}.")

@@ -7,6 +7,7 @@ from headcheck.suite import (
     Case,
     NotApplicable,
     Subject,
+    assert_apart,
     assert_matters,
     assert_same,
     cases,
@@ -72,7 +73,7 @@ def test_tokens_stay_apart(subject: Subject, case: Case) -> None:
         raise NotApplicable("it takes one token at a time")
     unit = subject.build(case)
     output = with_silent_branches(unit)
-    require(not torch.allclose(output[:, 0], output[:, -1], atol=1e-9), "Every token comes out the same.")
+    assert_apart(output[:, 0], output[:, -1], "Every token comes out the same.", atol=1e-9)
 
 
 @invariant(of="gpt", cases=cases(min_length=3, min_layers=2, causal=True, masked=False))

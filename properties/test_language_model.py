@@ -16,6 +16,7 @@ from headcheck.suite import (
     design_of,
     invariant,
     require,
+    some,
 )
 from headcheck.suite.uses import (
     generated,
@@ -72,6 +73,7 @@ def test_generation_follows_its_logits(subject: Subject, case: Case) -> None:
     yours = generated(unit, prompt, STEPS)
     expected = greedy(partial(logits_of, unit), prompt, yours.shape[1])
     require(yours.shape[1] == STEPS or may_stop_early(unit), f"It added {yours.shape[1]} tokens, expected {STEPS}.")
+    some(yours.flatten(), "it stopped before the first token")
     require(yours.equal(expected), f"Yours {yours.tolist()}, expected {expected.tolist()}.")
 
 
@@ -89,6 +91,7 @@ def test_generation_keeps_the_latest_context(subject: Subject, case: Case) -> No
     unit = subject.build(case).at(length=context)
     prompt = prompt_for(unit)
     yours = generated(unit, prompt, STEPS)
+    some(yours.flatten(), "it stopped before the first token")
     if design_of(subject).values.get("positions") == "rotary" and generates_from_cache(unit):
         raise NotApplicable("a rotary cache may slide, and so remember more than the context")
     expected = greedy(lambda tokens: logits_of(unit, tokens[:, -context:]), prompt, yours.shape[1])

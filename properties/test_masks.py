@@ -16,13 +16,15 @@ from headcheck.suite import (
     assert_same,
     cases,
     design_of,
+    finite,
     gradients_of,
     has_gradients,
     invariant,
     known_layers,
     require,
+    some,
 )
-from headcheck.suite.peeking import dropout_on_scores, ignores_its_window, mask_fill
+from headcheck.suite.peeking import dropout_on_scores, hiding_layers, ignores_its_window, mask_fill
 from headcheck.suite.uses import random_state
 
 SEQUENCES = [*ATTENTIONS, "block", "decoder_block", *MODELS]
@@ -104,6 +106,7 @@ def test_masked_tokens_change_nothing(subject: Subject, case: Case) -> None:
     if not padding or subject.weightless:
         for verdict in unit.judged().of_attention:
             require(not verdict.fails or verdict.stage not in ("mask", "weights"), verdict.message)
+        known_layers(unit, "mask", "weights")  # or nothing was compared
         return
     padded = unit.masked(unit.input(), padding)
     alone = unit.masked(padded.first_sample_unpadded(), [])
@@ -156,7 +159,9 @@ def test_dropout_comes_after_softmax(subject: Subject, case: Case) -> None:
 
     A dropped score becomes 0, which is not hidden: that key still gets a weight.
     """
-    require(dropout_on_scores(subject.build(case)) is None, "Dropout stands between the scores and the softmax.")
+    unit = subject.build(case)
+    some((layer for layer in unit.judged().layers if layer.softmax), "its softmax could not be found")
+    require(dropout_on_scores(unit) is None, "Dropout stands between the scores and the softmax.")
 
 
 @invariant(
@@ -172,10 +177,11 @@ def test_large_scores_stay_hidden(subject: Subject, case: Case) -> None:
     A finite fill such as -1e4 is only a handicap, and scores that grow in training can overcome it.
     """
     unit = subject.build(case.but(magnitude=1.0))
-    for layer in known_layers(unit, "weights", "mask", "scores"):
+    for layer in hiding_layers(unit):
         spread = float(layer.products.abs().max()) * (layer.scale or 1.0)
-        weights = layer.core.at(3e5 / spread if mask_fill(layer) >= -1e4 else 1e3 / spread)[1].nan_to_num()
-        hidden = weights[layer.real & ~layer.allowed]
+        weights = layer.core.at(3e5 / spread if mask_fill(layer) >= -1e4 else 1e3 / spread)[1]
+        hidden = weights[layer.real & ~layer.allowed & ~weights.isnan()]  # an overflow is another check's to report
+        some(hidden[:1], "its weights are not finite at such scores")
         assert_same(hidden, torch.zeros_like(hidden))
 
 
@@ -202,6 +208,5 @@ def note_empty_rows_stay_finite(subject: Subject, case: Case) -> None:
     """A query that may see no key gives no NaN."""
     unit = subject.build(case)
     inputs = unit.input()
-    if not unit(inputs).isfinite().all():
-        raise NotApplicable("it is not finite to begin with")
+    finite(unit(inputs))
     assert_finite(unit(inputs.but(masks={form: mask & False for form, mask in inputs.masks.items()}, direct=True)))

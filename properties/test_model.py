@@ -12,15 +12,18 @@ from headcheck.suite import (
     NotApplicable,
     Subject,
     Unit,
+    assert_apart,
     assert_finite,
     assert_matters,
     assert_same,
     cases,
     design_of,
+    finite,
     gradients_of,
     has_gradients,
     invariant,
     require,
+    some,
 )
 from headcheck.suite.projections import same_weights, share_of_use
 from headcheck.suite.uses import (
@@ -46,6 +49,7 @@ def test_each_layer_has_its_own_weights(subject: Subject, case: Case) -> None:
     """
     unit = subject.build(case)
     layers = unit.anatomy.attentions
+    some(layers[1:], "it has one layer")
     repeats = [second for at, second in enumerate(layers) if any(same_weights(first, second) for first in layers[:at])]
     # A stack may be run through several times on purpose.
     too_few = subject.varies("layers") and len(layers) - len(repeats) < case.layers
@@ -59,10 +63,9 @@ def test_pre_norm_stack_ends_in_a_norm(subject: Subject, case: Case) -> None:
     Its blocks only ever add to the stream, so nothing else keeps the logits at a steady size.
     """
     chain = subject.build(case).wiring.main
-    require(
-        not chain.complete or chain.final or not chain.steps[-1].pre,
-        "The head reads the stream as the last block left it.",
-    )
+    if not chain.complete or not chain.steps[-1].pre:
+        raise NotApplicable("it is not a pre-norm stack")
+    require(chain.final, "The head reads the stream as the last block left it.")
 
 
 @invariant(
@@ -79,10 +82,9 @@ def test_positions_matter(subject: Subject, case: Case) -> None:
     inputs = unit.input()
     one = inputs.x[..., :1, :1] if subject.kind == "vision" else inputs.x[:, :1]
     output = unit(inputs.but(x=one.expand_as(inputs.x)))
-    require(
-        tables_in(unit.wiring.main) and not torch.allclose(output[:, -2], output[:, -1], atol=1e-6),
-        "No table of positions sets two equal tokens apart.",
-    )
+    alike = "No table of positions sets two equal tokens apart."
+    require(tables_in(unit.wiring.main), alike)
+    assert_apart(output[:, -2], output[:, -1], alike, atol=1e-6)
     require(
         not source_lacks_positions(unit),
         "The target gets positions and the source does not, so the order of its tokens is lost.",
@@ -165,9 +167,9 @@ def test_first_loss_is_near_log_vocabulary(subject: Subject, case: Case) -> None
     A new model knows nothing, so it should guess evenly. A higher loss means confident guesses to unlearn.
     """
     unit = subject.untouched(case)
-    logits = unit(unit.input())
+    logits = finite(unit(unit.input()))
     loss, even = float(-F.log_softmax(logits, -1).mean()), math.log(logits.shape[-1])
-    require(not loss > even + 2, f"Yours {loss:.2f}, expected about {even:.2f}.")
+    require(loss <= even + 2, f"Yours {loss:.2f}, expected about {even:.2f}.")
 
 
 @invariant(

@@ -1,5 +1,7 @@
 """A norm rescales each token's features by that token's own statistics."""
 
+from contextlib import suppress
+
 from headcheck.suite import (
     Case,
     NotApplicable,
@@ -21,7 +23,8 @@ def test_matches_pytorch(subject: Subject, case: Case) -> None:
     """The output and gradients equal those of PyTorch's own operations, given the same weights."""
     unit = subject.build(case)
     assert_exact(unit.judged().verdicts, subject)
-    assert_gradients_are_slopes(unit)
+    with suppress(NotApplicable):  # the output has been compared
+        assert_gradients_are_slopes(unit)
 
 
 def statistics(subject: Subject, case: Case) -> Statistics:

@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from headcheck.suite import Case, assert_same, invariant, require
+from headcheck.suite import Case, assert_finite, assert_same, finite, invariant, require
 from headcheck.suite.training import Activation, Dropout, Embedding, Linear
 
 
@@ -44,7 +44,7 @@ def test_units_start_apart(linear: Linear, case: Case) -> None:
     or if the layer may be only a model's last.
     """
     matrix = linear.matrix(linear.build(case))
-    require(len(matrix.unique()) > 1, f"Every weight is {float(matrix[0, 0]):g}.")
+    require(len(finite(matrix).unique()) > 1, f"Every weight is {float(matrix[0, 0]):g}.")
 
 
 @invariant(of="activation")
@@ -58,7 +58,7 @@ def test_matches_its_name(activation: Activation, case: Case) -> None:
 @invariant(of="dropout", when=lambda dropout: dropout.knows_its_mode, fault="dropout-in-eval")
 def test_drops_nothing_in_evaluation(dropout: Dropout, case: Case) -> None:
     """In evaluation no number is dropped."""
-    dropped = float((dropout.run(case, training=False) == 0).double().mean())
+    dropped = float((finite(dropout.run(case, training=False)) == 0).double().mean())
     require(not dropped, f"It drops {dropped:.0%} of them.")
 
 
@@ -69,6 +69,7 @@ def test_keeps_the_mean(dropout: Dropout, case: Case) -> None:
     The next layer would otherwise meet numbers of another size once training is over.
     """
     yours = dropout.run(case)
+    assert_finite(yours)
     require((yours == 0).any(), "It drops none.")
     if dropout.knows_its_mode:
         mean, expected = float(yours.mean()), float(dropout.run(case, training=False).mean())

@@ -1,10 +1,14 @@
 """Positions without weights: sinusoids are added to a token, and rotary angles turn its queries and keys."""
 
+from contextlib import suppress
+
 import torch
 
 from headcheck.suite import (
     Case,
+    NotApplicable,
     Subject,
+    assert_apart,
     assert_exact,
     assert_gradients_are_slopes,
     assert_same,
@@ -30,7 +34,8 @@ def test_matches_pytorch(subject: Subject, case: Case) -> None:
         assert_exact([verdict] if verdict else [], subject)
         require(case.length < 2 or positions_of(unit) is not None, "It does not add its table to its input.")
     if not returns_its_table(unit):
-        assert_gradients_are_slopes(unit)
+        with suppress(NotApplicable):  # the output has been compared
+            assert_gradients_are_slopes(unit)
 
 
 @invariant(of="positions", cases=cases(min_length=2, min_batch=2))
@@ -39,7 +44,7 @@ def test_depends_on_position_alone(subject: Subject, case: Case) -> None:
     unit = subject.build(case)
     table = unit(unit.input().scaled(0))
     assert_same(table, table[:1].expand_as(table), "in the first sample")
-    require(not torch.allclose(table[:, 0], table[:, 1]), "The first two positions get the same row.")
+    assert_apart(table[:, 0], table[:, 1], "The first two positions get the same row.")
 
 
 @invariant(of="rope", cases=cases(min_length=2))
@@ -53,7 +58,7 @@ def test_rotation_keeps_length(subject: Subject, case: Case) -> None:
     before, after = (split_heads(x, unit.heads) for x in (inputs.x, unit(inputs)))
     stretch = after.norm(dim=-1) / before.norm(dim=-1)  # long-context rotations stretch every vector alike
     assert_same(stretch, stretch[..., :1].expand_as(stretch), "at the first position", slack=100)
-    require(not torch.allclose(after, before * stretch[..., None]), "Nothing is turned.")
+    assert_apart(after, before * stretch[..., None], "Nothing is turned.")
 
 
 @invariant(of="rope", cases=cases(min_length=4))
@@ -67,7 +72,7 @@ def test_scores_depend_on_distance_alone(subject: Subject, case: Case) -> None:
     q, k = (split_heads(unit(inputs.but(x=inputs.x[:, at, None].expand_as(inputs.x))), unit.heads) for at in (0, 1))
     scores = q @ k.mT
     assert_same(scores[..., 1:, 1:], scores[..., :-1, :-1], "one position earlier", slack=100)
-    require(not torch.allclose(scores[..., 0, 0], scores[..., 0, 1]), "The distance makes no difference.")
+    assert_apart(scores[..., 0, 0], scores[..., 0, 1], "The distance makes no difference.")
 
 
 @invariant(of="rope", when=lambda subject: subject.signature.having("offset"), needs="matches_pytorch")

@@ -2,7 +2,7 @@
 
 from torch import nn
 
-from headcheck.suite import BLOCKS, WHOLE, Case, Subject, invariant, require
+from headcheck.suite import BLOCKS, WHOLE, Case, Subject, invariant, require, some
 from headcheck.suite.uses import modules_in, names, parameters
 
 NORM_FIRST = "(use)?prenorm|norm(alize)?(first|before)"
@@ -29,7 +29,9 @@ def test_default_dropout_keeps_some(subject: Subject, case: Case) -> None:
     for rate in (rate for rate in default_rates(subject) if not 0 <= rate < 1):
         built = subject.recipe.make(subject.untouched(case).size, {"dropout": rate}).root
         rates = [module.p for module in modules_in(built) if isinstance(module, nn.Dropout)]
-        require(max(rates, default=0) < 1, f"Yours is {rate}, expected less than 1.")
+        require(
+            max(some(rates, "it may use the rate in a way of its own")) < 1, f"Yours is {rate}, expected less than 1."
+        )
 
 
 @invariant(of=BLOCKS, when=norm_switches, needs="is_wired_right")

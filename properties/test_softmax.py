@@ -33,5 +33,7 @@ def test_large_scores_stay_finite(subject: Subject, case: Case) -> None:
     unit = subject.build(case)
     inputs = unit.input()
     offsets = 2000.0 * (-1) ** torch.arange(case.length).view(1, -1, 1)
-    assert_finite(unit(inputs.but(x=inputs.x + offsets)))
+    shifted = unit(inputs.but(x=inputs.x + offsets))
+    assert_finite(shifted)
+    assert_same(shifted, unit(inputs), "without the shift", slack=100)  # float32 holds 2000 only to 1e-4
     assert_finite(unit(inputs.but(x=inputs.x * 1000)))

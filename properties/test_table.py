@@ -1,6 +1,6 @@
 """In a table, rows and columns have no order, and the rows to be predicted must not inform any other."""
 
-from headcheck.suite import Case, Subject, assert_same, cases, invariant, require
+from headcheck.suite import Case, Subject, assert_apart, assert_same, cases, invariant
 
 
 @invariant(of="table_block", cases=cases(min_keys=2))
@@ -43,6 +43,4 @@ def test_labelled_rows_inform_the_others(subject: Subject, case: Case) -> None:
     unit = subject.build(case)
     inputs = unit.input()
     changed = inputs.changed(case.cut - 1)
-    require(
-        not unit(changed)[:, -1].allclose(unit(inputs)[:, -1], 0, 1e-12), "The last labelled row makes no difference."
-    )
+    assert_apart(unit(changed)[:, -1], unit(inputs)[:, -1], "The last labelled row makes no difference.", 1e-12, 0)

@@ -1,6 +1,6 @@
 """A batch pairs each token with the one that follows it. Tokens are shown here by their positions in the data."""
 
-from headcheck.suite import Case, NotApplicable, invariant, require
+from headcheck.suite import Case, NotApplicable, invariant, require, some
 from headcheck.suite.training import Batcher, Crash
 
 
@@ -10,7 +10,7 @@ def test_targets_are_one_step_ahead(batcher: Batcher, case: Case) -> None:
 
     They may be the inputs themselves only if the loss or the model shifts them.
     """
-    for windows in batcher.run(case):
+    for windows in some(batcher.run(case), "it gave no batch"):
         inputs, targets = windows.inputs, windows.targets
         excused = batcher.extras or (targets.equal(inputs) and batcher.is_shifted_elsewhere)
         if excused and not targets.equal(inputs + 1):

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from headcheck.suite import Case, assert_same, invariant, require
+from headcheck.suite import Case, assert_same, finite, invariant, require
 from headcheck.suite.training import Optimizer, close
 
 
@@ -18,7 +18,7 @@ def test_state_carries_over(optimizer: Optimizer, case: Case) -> None:
         optimizer.steps(replace(course, gradients=[[size * gradient for gradient in present], present]))[-1]
         for size in (1, -300)
     )
-    require(not close(one, other), "Its second step is the same, whatever the first gradient was.")
+    require(not close(finite(one), finite(other)), "Its second step is the same, whatever the first gradient was.")
 
 
 @invariant(of="optimizer", when=lambda optimizer: optimizer.has_formula, needs="state_carries_over")

@@ -42,4 +42,4 @@ def test_a_finding_points_into_the_library_that_holds_the_code():
     assert examine_live(model, FEW).status == "passed"
     model.model.layers[0].self_attn.scaling = 1.0
     (error,) = (finding for finding in examine_live(model, FEW).findings if finding.severity == "error")
-    assert error.fault == "scale-missing" and error.place.file.endswith("modeling_llama.py")
+    assert error.fault == "scale-missing" and error.place.file.endswith("modeling_llama.py") and "scaling" in error.code

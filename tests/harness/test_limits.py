@@ -87,7 +87,7 @@ def test_no_stored_case_is_dropped_when_the_wall_clock_jumps(check, monkeypatch)
 )
 def test_only_the_learners_own_stub_is_not_written_yet(line, fault, check):
     report = check(keep=["Attention"], edits=[[RETURN, f"        {line}\n{RETURN}"]])
-    assert report.findings[0].fault == fault
+    assert (report.findings[0].fault, report.findings[0].code) == (fault, line)
 
 
 def test_padding_never_empties_a_row_of_a_wide_window(check):

@@ -11,10 +11,11 @@ else:
     import tomli as tomllib
 
 STYLES = tomllib.loads(Path(__file__).with_name("styles.toml").read_text(encoding="utf-8"))
+LEAK = {"slip": ["triu(1)", "triu(2)"], "fault": "causal-leaks-next"}
 
 
 def changes_of(name):
-    return {key: value for key, value in STYLES[name].items() if key not in ("kind", "slip")}
+    return {key: value for key, value in STYLES[name].items() if key not in ("kind", "slip", "fault", "at")}
 
 
 @pytest.mark.parametrize("name", STYLES)
@@ -27,14 +28,16 @@ def test_a_style_passes(name, check):
 
 @pytest.mark.parametrize("name", STYLES)
 def test_a_slip_in_a_style_is_named(name, check):
-    changes = changes_of(name)
-    changes["edits"] = [*changes.get("edits", []), STYLES[name].get("slip", ["triu(1)", "triu(2)"])]
+    changes, style = changes_of(name), STYLES[name] if "slip" in STYLES[name] else LEAK
+    changes["edits"] = [*changes.get("edits", []), style["slip"]]
     report = check(**changes)
     assert report.status == "failed"
-    assert report.findings[0].fault not in (None, "crash")
+    found = report.findings[0]
+    assert found.fault == style["fault"], found.code
+    assert (style.get("at") or style["slip"][1]) in found.code
 
 
 def test_a_layer_that_is_told_to_take_the_batch_first_is_believed(check):
     changes = changes_of("a classifier that is sequence first throughout, with a batch norm in its head")
     report = check(**changes, edits=[["heads, 2 * width)", "heads, 2 * width, batch_first=True)"]])
-    assert report.findings[0].fault == "position-on-batch-axis"
+    assert report.findings[0].fault == "position-on-batch-axis" and "arange(len(x))" in report.findings[0].code

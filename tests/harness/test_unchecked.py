@@ -46,6 +46,11 @@ def reasons(report):
     return " ".join(result.reason for result in report.checks if result.outcome == "unchecked")
 
 
+def assert_the_leak_is_named(report):
+    assert report.status == "failed"
+    assert report.findings[0].fault == "causal-leaks-next" and "triu(2)" in report.findings[0].code
+
+
 def test_a_builder_is_offered_and_works_once_it_is_filled_in(check):
     report = check(keep=["Attention"], edits=PLANNED)
     assert report.status == "unchecked"
@@ -53,7 +58,7 @@ def test_a_builder_is_offered_and_works_once_it_is_filled_in(check):
     assert builder.startswith("def build_for_headcheck_Attention(width, heads,") and "plan=...," in builder
     filled = builder.replace("...", 'f"{width}x{heads}"')
     assert check(keep=["Attention"], edits=PLANNED, more=filled).status == "passed"
-    assert check(keep=["Attention"], edits=[*PLANNED, ["triu(1)", "triu(2)"]], more=filled).status == "failed"
+    assert_the_leak_is_named(check(keep=["Attention"], edits=[*PLANNED, ["triu(1)", "triu(2)"]], more=filled))
 
 
 @pytest.mark.parametrize("name", UNUSUAL)
@@ -70,7 +75,7 @@ def test_a_stage_with_no_form_is_still_held_to_causality(said, check):
     report = check(**NO_FORM[said])
     assert report.status == "unchecked" and said in reasons(report) and "no form" in reasons(report)
     leak = [*NO_FORM[said].get("edits", []), ["triu(1)", "triu(2)"]]
-    assert check(**NO_FORM[said] | {"edits": leak}).status == "failed"
+    assert_the_leak_is_named(check(**NO_FORM[said] | {"edits": leak}))
 
 
 def test_attention_that_pools_its_tokens_is_not_blamed(check):
@@ -99,7 +104,7 @@ class Classifier(nn.Module):
 
 def test_a_bias_hides_no_missing_scale(check):
     report = check(keep=["Attention"], edits=[BIAS, [" / k.shape[-1] ** 0.5", ""]])
-    assert report.findings[0].fault == "scale-missing"
+    assert report.findings[0].fault == "scale-missing" and "q @ k.mT" in report.findings[0].code
 
 
 @pytest.mark.parametrize(

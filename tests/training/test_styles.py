@@ -100,14 +100,16 @@ def test_sound_helpers_do_not_pass_a_file_whose_model_was_not_checked(source, ex
 
 def test_steps_that_its_own_loop_never_reaches_are_not_held_against_a_schedule(source, examined):
     uncapped = source("reference/optimizer.py").replace("min(1.0, (step", "((step")
-    assert examined(uncapped, ["learning_rate"]).status == "failed"
+    (finding,) = examined(uncapped, ["learning_rate"]).findings
+    assert finding.fault == "schedule-rebounds" and "((step" in finding.code
     assert examined(uncapped + "total_steps = 100\n" + LOOP, ["learning_rate"]).status == "passed"
 
 
 def test_targets_may_be_the_inputs_where_the_loss_shifts_them(source, examined):
     unshifted = source("reference/tokens.py").replace("positions + 1", "positions")
     shifting = "\ndef score(logits, labels):\n    return logits[:, :-1].gather(-1, labels[:, 1:][..., None])\n"
-    assert examined(unshifted, ["get_batch"]).status == "failed"
+    (finding,) = examined(unshifted, ["get_batch"]).findings
+    assert finding.fault == "targets-not-shifted" and "positions" in finding.code
     assert examined(unshifted + shifting, ["get_batch"]).status == "passed"
 
 

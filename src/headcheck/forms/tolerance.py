@@ -1,5 +1,6 @@
 """When two results count as the same."""
 
+import math
 from collections.abc import Iterable
 
 from torch import Tensor
@@ -19,4 +20,5 @@ def agree(actual: Tensor, expected: Tensor, tolerance: float) -> bool:
         return False
     if not expected.numel():
         return True
-    return float((actual - expected).detach().abs().max()) <= tolerance * max(1.0, float(expected.detach().abs().max()))
+    allowed = tolerance * max(1.0, float(expected.detach().abs().max()))
+    return float((actual - expected).detach().abs().max()) <= allowed < math.inf  # an infinity would excuse any gap

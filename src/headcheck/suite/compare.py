@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 
 from ..forms import Verdict, agree
 from ..forms.verdict import show
-from ..harness import Harness, Inputs, Unit
+from ..harness import Harness, Inputs, NotApplicable, Unit
 from ..harness.errors import Unknown
 from .design import design_of
 
+Item = TypeVar("Item")
 # The driver sets this to the subject's, which follows from the lowest precision that its code uses.
 tolerance: ContextVar[float] = ContextVar("tolerance", default=3e-5)
 
@@ -35,6 +37,25 @@ class NotFinite(Mismatch):
 def require(holds: object, otherwise: str) -> None:
     if not holds:
         raise Mismatch(otherwise)
+
+
+def some(items: Iterable[Item], otherwise: str) -> list[Item]:
+    """What a check looks at. A loop over nothing would pass, so the check is skipped instead."""
+    found = list(items)
+    if not found:
+        raise NotApplicable(otherwise)
+    return found
+
+
+def finite(numbers: Tensor) -> Tensor:
+    """For a check that NaN would pass, as it passes any test for a difference. It is another check's to report."""
+    if not numbers.isfinite().all():
+        raise NotApplicable("its numbers are not finite here")
+    return numbers
+
+
+def assert_apart(one: Tensor, other: Tensor, otherwise: str, atol: float = 1e-8, rtol: float = 1e-5) -> None:
+    require(not torch.allclose(finite(one), finite(other), rtol, atol), otherwise)
 
 
 def assert_same(yours: Tensor, expected: Tensor, source: str = "expected", slack: float = 1.0) -> None:
@@ -79,12 +100,18 @@ def assert_exact(verdicts: list[Verdict], subject: Harness) -> None:
 
 
 def assert_differs(unit: Unit, before: Tensor, after: Tensor, what: str, rounding: float = 1e-13) -> None:
-    """The positive half of an invariant. A narrow model or a new ingredient may rightly pass a change over."""
+    """The positive half of an invariant. A narrow model or a new ingredient may rightly pass a change over.
+
+    Such a case has shown nothing, and is not counted.
+    """
+    if not agree(finite(after), finite(before), rounding):
+        return
     probe = unit.subject.probe
     telling = (unit.case.heads, unit.case.head_size, unit.case.magnitude) == (probe.heads, probe.head_size, 1.0)
     telling = telling and (unit.case.keys > 1 or unit.subject.kind not in ("softmax", "additive"))
-    if telling and agree(after, before, rounding) and "lawful" not in design_of(unit.subject).features:
+    if telling and "lawful" not in design_of(unit.subject).features:
         raise NoEffect(f"{what} should change the output, and does not.")
+    raise NotApplicable("the change that it tries does not show in this design")
 
 
 def assert_matters(unit: Unit, changed: Inputs, what: str, at: Any = slice(None)) -> None:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 
 import torch
 from torch import Tensor
 
 from ..forms.verdict import show
-from ..harness import Harness, Inputs, Unit
+from ..harness import Harness, Inputs, NotApplicable, Unit
 from ..harness.text.syntax import methods, words
 from ..stages.owners import noise
 from .compare import Mismatch, assert_same
@@ -58,7 +59,7 @@ def assert_gradients_are_slopes(unit: Unit) -> None:
     The slope is measured with two steps. Where those disagree, the nudge has crossed a kink, and says nothing.
     """
     if not has_gradients(unit.subject) or unit.subject.tolerance > 1e-3:
-        return
+        raise NotApplicable("it has no gradients, or too little precision to measure a slope")
     inputs, weights = unit.input().with_gradients(), _learned(unit)
     streams = [stream for stream in inputs.streams.values() if stream.requires_grad]
     gradients = gradients_of(unit, unit(inputs, gradients=True), [*streams, *weights])
@@ -81,10 +82,14 @@ def assert_gradients_are_slopes(unit: Unit) -> None:
     if abs(slope - claimed) <= slack * max(size, abs(slope), 1.0):
         return
     others = [(moved(times * step) - moved(-times * step)) / (2 * times * step) for times in (0.3, 3.0)]
-    steady = all(abs(other - slope) < 0.05 * abs(slope - claimed) for other in others)
+    # A row that a mask empties, or a norm over one number, may give a gradient of NaN in sound code.
+    is_usual = unit.case == unit.subject.fit(unit.subject.probe) and not unit.case.masked
+    gap = abs(slope - claimed) if math.isfinite(claimed) else abs(slope) * is_usual
+    steady = all(abs(other - slope) < 0.05 * gap for other in others)
     rounds = any(op.name in ROUNDINGS for op in unit.anatomy.ops)
     if steady and not rounds and not _loops(unit):
         raise Mismatch(f"Your gradient gives a slope of {show(claimed)}, and the output's is {show(slope)}.")
+    raise NotApplicable("its output has no steady slope to hold the gradient to")
 
 
 def _loops(unit: Unit) -> bool:

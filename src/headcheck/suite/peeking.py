@@ -16,6 +16,7 @@ from ..harness.text.syntax import nodes, word
 from ..harness.weights import modules_in
 from ..stages.ops import constants, is_product
 from ..tracing import Op, Replay, numbers
+from .compare import some
 
 
 def known_layers(unit: Unit, *stages: str, inputs: Inputs | None = None) -> list[Layer]:
@@ -26,6 +27,12 @@ def known_layers(unit: Unit, *stages: str, inputs: Inputs | None = None) -> list
     if not layers:
         raise NotApplicable("its attention has a form of its own")
     return layers
+
+
+def hiding_layers(unit: Unit) -> list[Layer]:
+    """The attention layers that should hide some key from a real query."""
+    layers = known_layers(unit, "weights", "mask", "scores")
+    return some((layer for layer in layers if (layer.real & ~layer.allowed).any()), "no key is hidden")
 
 
 def attention_weights(unit: Unit, inputs: Inputs) -> Tensor:

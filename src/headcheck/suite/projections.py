@@ -44,9 +44,13 @@ def fingerprints(part: Attention, role: str) -> Tensor:
     return found[found != 0]
 
 
-def share_weights(part: Attention, first: str, second: str) -> bool:
+def is_folded(part: Attention) -> bool:
     """Latent attention may fold the layers that tell its keys from its values into other steps."""
-    if any(len(site.products) > 1 for site in part.sites):
+    return any(len(site.products) > 1 for site in part.sites)
+
+
+def share_weights(part: Attention, first: str, second: str) -> bool:
+    if is_folded(part):
         return False
     one, other = fingerprints(part, first), fingerprints(part, second)
     common = set(weights_in(part.projections[first])) & set(weights_in(part.projections[second]))
