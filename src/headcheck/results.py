@@ -142,6 +142,15 @@ class Finding:
     stage: str = ""  # in a comparison: "block 1, attention"
     trusted: str = ""  # and the place of the trusted model's line
     trusted_code: str = ""
+    cause: str = ""  # on a question of an assignment: the same for all who made this mistake
+    cost: float | None = None  # and the points that it lost
+
+
+@dataclass
+class Mark:
+    question: str
+    earned: float | None  # None until a person has looked
+    points: float
 
 
 @dataclass
@@ -209,6 +218,7 @@ class Report:
     training: Training | None = None
     not_checked: list[Gap] | None = None  # None where it was not measured
     parity: Parity | None = None
+    marks: list[Mark] = field(default_factory=list)  # on an assignment that has questions
 
     @property
     def passed(self) -> int:

@@ -169,7 +169,7 @@ class _Session:
         for place in job.fatal:
             program.condemn(place)
         self._wind_alarm()
-        examination = Examination(program, options)
+        examination = (job.examiner or Examination)(program, options)
         self._send_report("report", job, examination)
         checks = [check for check in examination.checks if check.component not in job.left_out]
         for check in sorted(checks, key=lambda check: (check.component, check.id) not in job.first):

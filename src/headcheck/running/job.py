@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from headcheck.results import Place, Report
 
@@ -28,6 +28,7 @@ class Job:
     seconds: float | None = None  # of processor time, for the whole job, not counting imports
     prepare: Callable[[], None] | None = None  # in each child: after our imports, before the learner's code is read
     finish: Callable[[Report], Report] | None = None  # in the child: on every report that it sends, partial ones too
+    examiner: Callable[[Any, Options], Any] | None = None  # given the loaded program, it stands in for `Examination`
     first: frozenset[Key] = frozenset()  # checks to run before the others
     fatal: tuple[Place, ...] = ()  # lines that brought an earlier child down before any check began
     left_out: frozenset[str] = frozenset()  # components not to run, because they brought an earlier child down
