@@ -1,6 +1,8 @@
+import json
+
 import pytest
 
-from headcheck.loading import load_cells
+from headcheck.loading import load, load_cells
 from headcheck.results import Place
 
 
@@ -68,3 +70,20 @@ def test_a_file_that_the_notebook_writes_is_read_from_its_cell(notebook, part, g
 def test_cells_find_modules_in_the_current_folder(write, get, monkeypatch):
     monkeypatch.chdir(write({"sizes.py": "N = 6"}).parent)
     assert get(load_cells(["from sizes import N", "  def f():\r\n    return N"], "live"), "f")() == 6
+
+
+@pytest.mark.parametrize(
+    ("version", "code"),
+    [
+        (4, {"source": "def f():\n    return 'é'"}),
+        (4, {"source": ["def f():\n", "    return 'é'"]}),
+        (3, {"input": "def f():\n    return 'é'"}),
+        (3, {"input": ["def f():\n", "    return 'é'"]}),
+        (2, {"input": ["def f():", "    return 'é'"]}),
+    ],
+)
+def test_each_version_of_the_format_is_read(tmp_path, version, code):
+    sheet = {"cells": [{"cell_type": "markdown", "source": "f = 1"}, {"cell_type": "code", **code}]}
+    notebook = {"nbformat": version} | (sheet if version == 4 else {"worksheets": [sheet]})
+    (tmp_path / "nb.ipynb").write_text(json.dumps(notebook, ensure_ascii=False), encoding="utf-8-sig")
+    assert load(tmp_path / "nb.ipynb").sources == {"nb.ipynb#2": "def f():\n    return 'é'"}

@@ -102,6 +102,7 @@ def test_files_are_read_as_python_reads_them(write, get, data):
         ("a.py", b"#" * 2_000_001, "refused", "2 MB"),
         ("a.ipynb", b'{"cells": [', "refused", "not a notebook"),
         ("a.ipynb", b"[]", "refused", "not a notebook"),
+        ("a.ipynb", b'{"cells": [{"cell_type": "code", "source": [1]}]}', "refused", "not a notebook"),
         ("a.pdf", b"%PDF", "refused", "not a .py file"),
     ],
     ids=lambda value: str(value)[:20],

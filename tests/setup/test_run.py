@@ -203,7 +203,7 @@ def test_lowest_holds_every_dependency_to_its_floor(run, env, monkeypatch):
     [install] = (command for command in env.commands if "--constraint" in command)
     pins = Path(install[install.index("--constraint") + 1]).read_text().split()
     listed = (PROJECT / "pyproject.toml").read_text().partition("dependencies = [\n")[2].partition("]")[0].splitlines()
-    assert pins == [line.strip(' ",').partition(";")[0].replace(">=", "==") for line in listed]
+    assert pins == [line.strip(' ",').partition(";")[0].replace(">=", "==") for line in listed if "#" not in line]
 
 
 def test_the_first_run_installs_torch_first_and_the_second_only_runs_pytest(run, env):

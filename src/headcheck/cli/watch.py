@@ -28,6 +28,7 @@ def watch(checker: Checker) -> int:
     homes = {path: _home(target) for path, target in targets.items()}
     folders = {home: home in targets.values() for home in homes.values()}
     saves = _saves(folders, _stamps(folders))  # from now, so that a save during the first check is not missed
+    checker.supervisor.stand_by()  # many children will follow, so the first shares its imports with them
     latest = dict(zip(checker.paths, checker.examine(checker.paths), strict=True))
     try:
         _rest(checker, latest, [])

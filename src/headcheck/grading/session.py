@@ -104,7 +104,7 @@ class Session:
 def _warm_up() -> None:
     """Do once what every forked child would otherwise do for itself."""
     import_engine()
-    for name in ("nbformat", "headcheck.grading.containment.ready_made", "headcheck.grading.containment.tampering"):
+    for name in ("headcheck.grading.containment.ready_made", "headcheck.grading.containment.tampering"):
         importlib.import_module(name)
     copying.reference_runs()
     sandbox.protection()

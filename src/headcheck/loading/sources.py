@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import ast
+import json
 import re
 from bisect import bisect_right
 from dataclasses import dataclass, field
 from importlib.util import decode_source
 from pathlib import Path
+from typing import Any
 
 from headcheck.results import Ignored, Place, source_key
 
@@ -77,13 +79,19 @@ def _script_source(path: Path, name: str, data: bytes) -> Source:
 
 def _cells_of(data: bytes, name: str) -> list[str]:
     """The text of every cell, with "" for those that are not code, so that they are numbered as on the screen."""
-    import nbformat  # slow to import
-
     try:
-        notebook = nbformat.convert(nbformat.reader.reads(data), 4)  # skips validation, which is slow and strict
-        return [cell.source + "" if cell.cell_type == "code" else "" for cell in notebook.cells]
-    except Exception:  # nbformat raises many kinds
+        notebook = json.loads(data)
+        sheets = [notebook] if "cells" in notebook else notebook["worksheets"]  # which version 3 of the format had
+        return [_code_in(cell) if cell["cell_type"] == "code" else "" for sheet in sheets for cell in sheet["cells"]]
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
         raise Refused(f"{name} is not a notebook that Jupyter could open. Save or download it again.") from None
+
+
+def _code_in(cell: dict[str, Any]) -> str:
+    """One text, or a list of lines. Before version 4 it was called `input`, and the lines might lack their ends."""
+    if isinstance(cell.get("input"), list):
+        return "\n".join(line.rstrip("\r\n") for line in cell["input"])
+    return "".join(cell["input"] if "input" in cell else cell["source"])
 
 
 def notebook_source(path: Path, name: str, cells: list[str]) -> Source:

@@ -21,7 +21,7 @@ LOADING = 600.0  # seconds for importing torch from a cold disk, and for the mod
 
 def supervise(request: Request, on_progress: Callable[[str], None] = lambda _: None) -> Report:
     """Whatever the script does, the result is a report."""
-    process, report, is_done = Process(serve), None, False
+    process, report, is_done = Process(serve, alone=True), None, False
     try:
         process.give(request)
         clock, patience, heard_at = Stopwatch(process.processor_time), LOADING, 0.0

@@ -31,7 +31,6 @@ class Implementation:
         import torch
 
         from headcheck.checking import Examination
-        from headcheck.grading.containment.ready_made import ReadyMade
 
         torch.set_num_threads(1)  # as in `check`: on a busy machine, more make tiny tensors slow enough to time out
         self.path, self.label = path, settings.label(path)
@@ -41,7 +40,11 @@ class Implementation:
         self._examination: Examination | None = None
         options = settings.options(path)
         self._assignment = settings.assignment
-        self._ready_made = ReadyMade(path) if self._assignment and self._assignment.hand_written else None
+        self._ready_made = None
+        if self._assignment and self._assignment.hand_written:
+            from headcheck.grading.containment.ready_made import ReadyMade
+
+            self._ready_made = ReadyMade(path)
         try:
             with self._ready_made or nullcontext():
                 self._examination = Examination(path, options)

@@ -12,6 +12,7 @@ from headcheck.plugin.gathering import Gathered, result_in
 from headcheck.plugin.options import Settings
 from headcheck.reports import files, terminal, words
 from headcheck.results import Finding, Report
+from headcheck.running.child import import_engine
 
 ONLY_THE_REFERENCE = "None of your code was checked, only reference/. Put yours in implementations/."
 
@@ -52,6 +53,7 @@ class Summary:
     def pytest_sessionstart(self) -> None:
         if not self.settings.only_properties:
             return
+        import_engine()
         self.settings.validate()
         if self._terminal and self.config.get_verbosity() <= 0:
             self.config.option.no_header = True

@@ -11,9 +11,10 @@ with a finding, the rest of that component and of those built on it are blocked,
 child. Limits are in processor time. Past one, code fails if it is asleep or inside a loop that need never end. Other
 code is only slow, and is unchecked.
 
-On Linux the caller imports torch once and forks a child for each job. Elsewhere, or with HEADCHECK_START=spawn, each
-child is a new interpreter. A Job travels to the child by pickle on every platform, so `prepare` and `finish` are
-module-level functions, partials of them, or bound methods. Only validated lines of JSON come back.
+On Linux a child is forked for each job, and if there are several the caller imports torch once for all. Elsewhere, or
+with HEADCHECK_START=spawn, each child is a new interpreter. A Job travels to the child by pickle on every platform, so
+`prepare` and `finish` are module-level functions, partials of them, or bound methods. Only validated lines of JSON
+come back.
 """
 
 from headcheck.running.job import Job, SetupError

@@ -31,16 +31,20 @@ def forks() -> bool:
 
 
 class Process:
-    """A child that loads the engine and then waits to be given one job."""
+    """A child that loads the engine and then waits to be given one job.
 
-    def __init__(self, serve: child.Serve = child.serve_checks) -> None:
+    Forked children share the parent's imports. One that is `alone` makes its own, which spares it copying each page
+    that it touches, and spares the parent unloading torch when it exits.
+    """
+
+    def __init__(self, serve: child.Serve = child.serve_checks, alone: bool = False) -> None:
         self._unread = bytearray()
         with _starting:
+            if forks() and not alone:
+                child.import_engine()
             self._start(serve)
 
     def _start(self, serve: child.Serve) -> None:
-        if forks():
-            child.import_engine()
         os.environ.setdefault("PYTHONSAFEPATH", "1")  # a learner's random.py must not shadow Python's in a new child
         name = tempfile.mkdtemp(prefix="headcheck-")
         self._crash_log = Path(name, child.CRASH_LOG)

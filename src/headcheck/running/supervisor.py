@@ -68,11 +68,12 @@ class Supervisor:
     ) -> Generator[tuple[int, Report], None, None]:
         waiting = deque(_Run(index, job, on_result) for index, job in enumerate(jobs))
         active: dict[_Run, Process] = {}
+        alone = len(waiting) == 1
         try:
             while waiting or active:
                 while waiting and len(active) < workers:
                     run = waiting.popleft()
-                    active[run] = self._child()
+                    active[run] = self._child(alone and not run.crashes)
                     run.begin(active[run])
                 ready = wait([process.channel for process in active.values()], TICK)
                 for run, process in list(active.items()):
@@ -87,9 +88,9 @@ class Supervisor:
             for process in active.values():
                 process.stop()
 
-    def _child(self) -> Process:
+    def _child(self, alone: bool = False) -> Process:
         spare, self._spare = self._spare, None
-        return spare or Process()
+        return spare or Process(alone=alone)
 
 
 class _Run:
