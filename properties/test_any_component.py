@@ -17,6 +17,10 @@ from headcheck.suite import (
     require,
     some,
 )
+from headcheck.suite.options import (
+    only_once,
+)
+from headcheck.suite.starting import MOST_STEPS, stuck_weights
 from headcheck.suite.uses import loose_tables, returns_its_table, unregistered, weights_meant_for_use
 
 WITH_WEIGHTS = [kind for kind in EVERY_KIND if kind not in ("softmax", "positions", "rope")]
@@ -176,6 +180,21 @@ def test_weights_are_initialised(subject: Subject, case: Case) -> None:
     """
     unset = [weight.name for weight in subject.untouched(case).instance.unfilled]
     require(not unset, f"Never filled: {', '.join(unset[:3])}.")
+
+
+@invariant(
+    of=MODULES,
+    when=lambda s: s.root is None and not s.recipe.is_live and is_torch_module(s) and has_gradients(s),
+    fault="init-units-alike",
+)
+def test_units_come_apart(subject: Subject, case: Case) -> None:
+    """From its own initial weights, a few steps of training make the units of each layer differ.
+
+    Units that start alike and get the same gradient stay alike. One step frees an output projection of zeros.
+    """
+    only_once(subject, case)
+    stuck = [weight.name for weight in stuck_weights(subject)]
+    require(not stuck, f"After {MOST_STEPS} steps, the units are still alike in {', '.join(stuck[:3])}.")
 
 
 @invariant(of=[*MODULES, "positions", "rope"], when=is_torch_module, fault="buffer-not-registered")

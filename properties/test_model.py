@@ -25,6 +25,10 @@ from headcheck.suite import (
     require,
     some,
 )
+from headcheck.suite.options import (
+    only_once,
+)
+from headcheck.suite.padding import finds_its_padding, wrong_comparison
 from headcheck.suite.projections import same_weights, share_of_use
 from headcheck.suite.uses import (
     adds_positions,
@@ -186,6 +190,14 @@ def test_every_token_sees_every_token(subject: Subject, case: Case) -> None:
     changed = unit.input().changed(case.cut)
     for at in range(case.length):
         assert_matters(unit, changed, "Every token", at)
+
+
+@invariant(of=MODELS, when=finds_its_padding, fault="padding-mask-wrong-ids")
+def test_padding_is_found_by_its_own_id(subject: Subject, case: Case) -> None:
+    """A mask that the model makes from token ids looks for each sequence's own pad id, among that sequence's tokens."""
+    only_once(subject, case)
+    wrong = wrong_comparison(subject)
+    require(wrong is None, wrong[1] if wrong else "")
 
 
 @invariant(of=["decoder_block", "encoder_decoder"], cases=cases(min_keys=2, masked=False))

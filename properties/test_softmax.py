@@ -24,6 +24,20 @@ def test_rows_are_distributions(subject: Subject, case: Case) -> None:
     assert_same(weights.sum(-1), torch.ones(weights.shape[:-1], dtype=weights.dtype))
 
 
+@invariant(
+    of="softmax",
+    when=lambda subject: subject.signature.having("axis") and subject.signature.layout in ("batch first", "unbatched"),
+    cases=cases(min_batch=2, min_length=2, min_keys=2),
+    needs="matches_pytorch",
+)
+def test_follows_its_axis(subject: Subject, case: Case) -> None:
+    """Told the first axis, it equals `torch.softmax` over that one. The shift and the sum must both follow it."""
+    unit = subject.build(case)
+    yours, usual = (unit(unit.input().with_options(axis=axis)) for axis in (0, -1))
+    if not yours.equal(usual):  # an axis that it ignores is a warning of its own
+        assert_same(yours, unit.input().x.softmax(0 if subject.is_batched else 1), "PyTorch's")
+
+
 @invariant(of="softmax", cases=cases(min_length=2, min_keys=2), fault="softmax-overflow")
 def test_large_scores_stay_finite(subject: Subject, case: Case) -> None:
     """Adding a large number to a whole row changes nothing.

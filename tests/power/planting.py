@@ -29,6 +29,7 @@ class Plant:
     via: str = ""  # the file to examine, if not the edited one
     line: str = ""  # text on the line to blame, if that is not a line that was edited
     breaks: list = field(default_factory=list)  # ids of checks that must each see it by themselves
+    fault: str | None = None  # in lines.toml, the id that it must be given
 
     def text(self):
         text = (HERE / "sources" / self.file if self._is_own else REFERENCE / self.file).read_text(encoding="utf-8")

@@ -10,6 +10,7 @@ from headcheck.suite.training import TRAINING_KINDS
 from .planting import Plant, alone, finish, invariant_of, table
 
 NAMED, UNNAMED, VALID = table("faults.toml"), table("unnamed.toml"), table("valid.toml")
+LINES = table("lines.toml")
 # test_training.py and tests/training/ have the others.
 INVARIANTS = {item for item in catalogue() if "training" not in item.marks and item.kinds[0] not in TRAINING_KINDS}
 
@@ -23,19 +24,29 @@ def assert_each_check_sees_it(plant, examination):
 
 
 def test_every_fault_has_a_planted_case():
-    elsewhere = {"init-units-alike", *(fault.id for fault in (*training.PARTS, *loop.LOOP))}  # in training/ and loop/
+    elsewhere = {fault.id for fault in (*training.PARTS, *loop.LOOP)}  # in training/ and loop/
     assert NAMED.keys() == FAULTS.keys() - elsewhere
 
 
 def test_every_invariant_has_a_planted_case():
-    tried = {invariant_of(check) for plant in (*NAMED.values(), *UNNAMED.values()) for check in plant.breaks}
+    plants = (*NAMED.values(), *UNNAMED.values(), *LINES.values())
+    tried = {invariant_of(check) for plant in plants for check in plant.breaks}
     assert names(INVARIANTS - tried) == []
 
 
 @pytest.mark.parametrize("fault", NAMED)
 def test_a_fault_is_caught_named_and_located(fault, tmp_path):
-    plant, severity = NAMED[fault], FAULTS[fault].severity
-    examination = plant.examine(tmp_path)
+    assert_told_once(NAMED[fault], fault, tmp_path)
+
+
+@pytest.mark.parametrize("name", LINES)
+def test_the_line_is_the_one_to_edit(name, tmp_path):
+    assert_told_once(LINES[name], LINES[name].fault, tmp_path)
+
+
+def assert_told_once(plant, fault, folder):
+    severity = FAULTS[fault].severity if fault else "error"
+    examination = plant.examine(folder)
     report = finish(examination)
     found = [finding for finding in report.findings if finding.severity != "note" or finding.fault == fault]
     assert [(finding.fault, finding.severity) for finding in found] == [(fault, severity)]

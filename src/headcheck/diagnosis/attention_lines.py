@@ -6,17 +6,18 @@ import ast
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from ..forms import Verdict
+from ..forms import Layer, Verdict
+from ..forms.scores import scaling_steps
 from ..forms.turn import turning
 from ..harness.text import names
-from ..harness.text.syntax import nodes, word, words
+from ..harness.text.origins import takes_a_root
+from ..harness.text.syntax import word, words
 from ..stages import Anatomy, Attention
 from ..stages.ops import COMPARISONS, EXPONENTIALS, REPEATS, TRIANGLES, constants, factor
 from ..tracing import Op, Spot, Trace, ancestors
 from .cause import Scene
 from .positions import spreads_angles
-
-SCALE_NAMES = ".*(scal|temp|factor|denom|sqrt|norm).*"
+from .waves import rotation_line
 
 
 @dataclass
@@ -68,26 +69,16 @@ def reads_callers_mask(op: Op, trace: Trace) -> bool:
 def _scale(steps: Steps) -> Spot | None:
     scaling = (op for op in reversed([*steps.scoring, *steps.part.paths["merge"]]) if factor(op) is not None)
     op = steps.op or next(scaling, steps.part.sites[0].scores)
-    spot = steps.line(op)
-    return spot and (_where_scale_is_set(steps.scene, spot) or spot)
+    outline, spot = steps.scene.outline, steps.line(op)
+    found = outline.origins.factor_set_at(op)  # `scores * self.scale` is right. What is wrong is the line that sets it
+    in_sound_part = found and op.spot and spot != op.spot and outline.holding(found) is outline.holding(op.spot)
+    return spot if in_sound_part else found or spot
 
 
-def _where_scale_is_set(scene: Scene, spot: Spot) -> Spot | None:
-    """`scores * self.scale` is right. What is wrong is the line that sets it."""
-    definition = scene.outline.holding(spot)
-    on_line = [node for node in nodes(definition.node) if getattr(node, "lineno", 0) == spot[1]] if definition else []
-    if any(word(node) == "sqrt" or isinstance(getattr(node, "op", None), ast.Pow) for node in on_line):
-        return None
-    read = {word(node) for node in on_line if isinstance(getattr(node, "ctx", None), ast.Load)}
-
-    def sets_it(node: ast.AST) -> bool:
-        return (
-            isinstance(node, ast.Assign)
-            and word(node.targets[0]) in read
-            and names.matches(SCALE_NAMES, word(node.targets[0]))
-        )
-
-    return next((found for found in scene.search(sets_it, definition) if found != spot), None)
+def roots_taken(scene: Scene, layer: Layer) -> int:
+    """On the lines that work out the scale."""
+    spots = {scene.outline.origins.factor_set_at(op) or op.spot for op in scaling_steps(layer)}
+    return sum(spot in spots for spot in scene.search(takes_a_root))
 
 
 def _triangle(steps: Steps) -> Spot | None:
@@ -189,6 +180,10 @@ def _rotation(steps: Steps) -> Spot | None:
     return next(map(steps.line, turning_steps(steps.part, "query", "key")), None)
 
 
+def _broken_rotation(steps: Steps) -> Spot | None:
+    return rotation_line(steps.scene, turning_steps(steps.part, "query")) or _rotation(steps)
+
+
 def _rotation_called(*roles: str) -> Callable[[Steps], Spot | None]:
     """The rotation is right, and what it is called on is not."""
     return lambda steps: next(
@@ -207,7 +202,7 @@ def _one_sided(steps: Steps) -> Spot | None:
     return _rotation_called("query", "key")(steps)
 
 
-UNNAMED = {"scores": "scale", "turn": "rope"}
+UNNAMED = {"scores": "scale", "turn": "turn"}
 LINES: dict[str, Callable[[Steps], Spot | None]] = {
     "scale": _scale,
     "size": _scale,
@@ -229,6 +224,7 @@ LINES: dict[str, Callable[[Steps], Spot | None]] = {
     "mask-wrong-sample": _wrong_sample,
     "padding": _on_queries,
     "rope": _rotation,
+    "turn": _broken_rotation,
     "rope-pairing-mixed": lambda steps: next(steps.scene.search(spreads_angles), None) or _rotation(steps),
     "rope-one-sided": _one_sided,
     "rope-on-values": _rotation_called("value"),

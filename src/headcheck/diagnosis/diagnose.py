@@ -9,7 +9,20 @@ from ..harness.errors import DEBUG, RUN_FAILURES
 from ..suite import Mismatch
 from ..suite.invariant import invariants_of
 from ..suite.peeking import ignores_its_window
-from . import additive, caches, crashes, joins, layers, positions, predicting, stages, tiles, training
+from . import (
+    additive,
+    caches,
+    classifiers,
+    crashes,
+    joins,
+    layers,
+    options,
+    positions,
+    predicting,
+    stages,
+    tiles,
+    training,
+)
 from .attention_lines import window_line
 from .cause import Cause, Scene
 from .direct import locate
@@ -25,11 +38,15 @@ Explainer = Callable[[Scene], Iterable[Cause]]
 EXPLAINERS: tuple[Explainer, ...] = (
     training.randomness, layers.softmax, positions.rotation, positions.tables, stages.explain, additive.explain,
     tiles.explain, joins.unchained, _window, predicting.loss, predicting.generation, caches.explain,
-    training.registration, training.gradients, crashes.sizes, crashes.explain,
+    training.registration, training.gradients, classifiers.explain, options.explain, crashes.sizes,
+    crashes.explain,
 )  # fmt: skip
 
 # These spoil every stage that they touch, so a stage that is broken beside one of them says nothing more.
-SWEEPING = {"samples-mixed", "module-built-in-forward", "not-written", "online-rescale-wrong", "online-ragged-tail"}
+SWEEPING = {
+    "samples-mixed", "module-built-in-forward", "not-written", "online-rescale-wrong", "online-ragged-tail",
+    "padding-mask-wrong-ids",
+}  # fmt: skip
 # A fault on the left is only a symptom when one on the right is there too.
 RANDOM = {"dropout-in-eval", "module-built-in-forward"}
 SYMPTOMS = {
@@ -45,7 +62,7 @@ SYMPTOMS = {
         "qkv-projection-reused", "norm-instance-shared", "final-norm-missing", "position-never-added",
         "layers-not-chained", "module-built-in-forward", "cross-attn-wrong-source", "not-written",
     },
-    "cross-attn-assumes-square": {"cross-attn-wrong-source", "cross-attn-wrong-mask"},
+    "cross-attn-assumes-square": {"cross-attn-wrong-source", "cross-attn-wrong-mask", "padding-mask-wrong-ids"},
     "heads-do-not-divide": {"size-hard-coded"},
     "softmax-overflow": {"softmax-missing"},
     "cross-attn-wrong-mask": {"cross-attn-wrong-source"},
@@ -77,7 +94,8 @@ def _covers(known: Cause, cause: Cause) -> bool:
     if cause.fault is None:
         return known.spot == cause.spot or known.fault in SWEEPING
     if cause.fault == "crash":
-        return known.spot == cause.spot or (cause.spot is None and known is not cause)
+        is_its_effect = known.fault == "generate-crop-wrong" and known.checks == cause.checks
+        return known.spot == cause.spot or is_its_effect or (cause.spot is None and known is not cause)
     return known.fault == cause.fault
 
 

@@ -13,11 +13,17 @@ from ..harness.text import names
 from ..harness.text.syntax import word, words
 from ..harness.using.usage import loose_tables
 from ..stages.ops import EXPONENTIALS, LAYOUT, LOOKUPS, REPEATS, STATISTICS, constants, number
+from ..suite.options import code_of
+from ..suite.padding import wrong_comparison
 from ..suite.peeking import dropout_on_scores, known_layers, mask_fill
+from ..suite.pooling import active_dropout
 from ..suite.projections import share_weights
+from ..suite.starting import stuck_weights
 from ..tracing import Op, Spot, ancestors, tensor
 from .attention_lines import reads_callers_mask
 from .cause import Scene
+from .classifiers import pooling_line
+from .options import ignored_line
 
 
 def locate(fault: str, scene: Scene) -> Spot:
@@ -189,6 +195,28 @@ def _callers_fill(scene: Scene) -> Spot | None:
     return next(op.spot for op in (site.scores, *site.between) if reads_callers_mask(op, anatomy.trace))
 
 
+def _wrong_ids(scene: Scene) -> Spot | None:
+    """The comparison or, where one helper makes every mask, the call that hands it the ids."""
+    wrong = wrong_comparison(scene.subject)
+    assert wrong is not None
+    op = wrong[0].op
+    is_handed = any(type(given) is int and given == wrong[0].pad for given in op.call.arguments.values())
+    calls = [call for call in scene.anatomy.trace.calls if call.code and call.code.co_name == op.call.code.co_name]  # type: ignore[union-attr]
+    return (op.call.spot if is_handed or len(calls) > 1 else None) or op.spot
+
+
+def _filling_line(scene: Scene) -> Spot | None:
+    """Of the lines that fill a tensor with the stuck weight's number, the one that names most of its path."""
+    weight = stuck_weights(scene.subject)[0]
+    fillers = {"constant", "fill", "full", *(("ones",) if weight.tensor.any() else ("zeros", "zero"))}
+
+    def fills(node: ast.AST) -> bool:
+        return isinstance(node, ast.Expr | ast.Assign) and not fillers.isdisjoint(map(names.plain, words(node)))
+
+    found = scene.outline.find(code_of(scene.subject), fills)
+    return max(found, key=lambda pair: len(words(pair[0]) & {*weight.path[-2:]}), default=(None, None))[1]
+
+
 def _row_attention(scene: Scene) -> Spot | None:
     over_columns = scene.unit.case.keys in scene.anatomy.attentions[0].sites[0].scores.outputs[0].data.shape[-2:]
     part = scene.anatomy.attentions[over_columns]
@@ -235,4 +263,9 @@ LOCATORS: dict[str, Callable[[Scene], Spot | None]] = {
     "weight-tying-broken": _tying_line,
     "init-logits-too-large": _head_made,
     "table-test-rows-leak": _row_attention,
+    "argument-ignored": ignored_line,
+    "init-units-alike": _filling_line,
+    "padding-mask-wrong-ids": _wrong_ids,
+    "padding-in-pooling": pooling_line,
+    "dropout-in-eval": lambda scene: getattr(active_dropout(scene.subject), "spot", None),
 }

@@ -12,6 +12,8 @@ from ..stages import Part
 from ..tracing import Op, Spot
 from .cause import Cause, Scene
 
+AXIS = "follows_its_axis"
+
 
 def softmax(scene: Scene) -> Iterator[Cause]:
     if scene.subject.kind == "softmax" and scene.failed("matches_pytorch", "runs"):
@@ -21,6 +23,14 @@ def softmax(scene: Scene) -> Iterator[Cause]:
         if not agree(output, x.softmax(-1), 1e-4):
             fault = "softmax-wrong-axis" if any(agree(output, other, 1e-4) for other in others) else None
             yield Cause(fault, sums[-1] if sums else scene.own_spot, checks=("matches_pytorch",))
+    elif scene.failed(AXIS):
+        message = "Told another axis, it keeps to the last one in some of its steps."
+        yield Cause(None, next(scene.search(has_fixed_axis), scene.own_spot), message, (AXIS,))
+
+
+def has_fixed_axis(node: ast.AST) -> bool:
+    given = [*node.args, *(keyword.value for keyword in node.keywords)] if isinstance(node, ast.Call) else []
+    return any(ast.unparse(value) == "-1" for value in given)
 
 
 def in_sequence(scene: Scene, part: Part | None, op: Op) -> Spot | None:

@@ -5,13 +5,16 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from ..forms.embed import judge_table, tables_in
+from ..forms import Verdict
+from ..forms.embed import NO_WAVES, judge_table, tables_in
+from ..forms.turn import turning
 from ..harness.text.syntax import nodes, word, words
 from ..harness.using.closed_forms import added_table, turn_verdicts
 from ..harness.using.usage import adds_positions, position_tables, source_lacks_positions
 from ..kinds import WHOLE
-from ..tracing import Op, Spot
+from ..tracing import Spot
 from .cause import Cause, Scene
+from .waves import angles_line, repeated_wave, rotation_line
 
 MATCHES = ("matches_pytorch",)
 
@@ -24,7 +27,8 @@ def rotation(scene: Scene) -> Iterator[Cause]:
     wide = scene.subject.build(scene.subject.probe.but(head_size=16))  # a share of a narrow head is a single pair
     for verdict in (verdict for verdict in turn_verdicts(scene.unit) or turn_verdicts(wide) if verdict.fails):
         fault = next(iter(verdict.faults), None)
-        spot = lines.get(fault or "") or next((op.spot for op in verdict.ops), scene.own_spot)
+        spot = lines.get(fault) if fault else rotation_line(scene, turning(scene.anatomy.ops))
+        spot = spot or next((op.spot for op in verdict.ops), scene.own_spot)
         yield Cause(fault, spot, "" if fault else verdict.message, MATCHES)
 
 
@@ -63,7 +67,7 @@ def tables(scene: Scene) -> Iterator[Cause]:
         picking = (op for op in ops if op.name in ("arange", "getitem") and not op.live_inputs)
         if verdict := judge_table(added_table(unit), True, next(picking, None), unit.judged().frame):
             fault = next(iter(verdict.faults), None)
-            spot = line_of(scene, fault, next(iter(verdict.ops), None)) or scene.own_spot
+            spot = line_of(scene, fault, verdict) or scene.own_spot
             yield from [Cause(fault, spot, "" if fault else verdict.message, (*MATCHES, "runs"))] * verdict.fails
     elif kind in WHOLE and not scene.part_failed("positions") and adds_positions(unit):
         if source_lacks_positions(unit):
@@ -73,8 +77,14 @@ def tables(scene: Scene) -> Iterator[Cause]:
             yield Cause("position-never-added", lost or _lookup_line(scene, "x"), checks=("positions_matter",))
 
 
-def line_of(scene: Scene, fault: str | None, op: Op | None) -> Spot | None:
-    return (_frequency_line(scene) if fault == "sinusoid-wrong-frequency" else None) or (op.spot if op else None)
+def line_of(scene: Scene, fault: str | None, verdict: Verdict) -> Spot | None:
+    """A wrong table is mended where it is made, and not where its rows are picked."""
+    spot = None
+    if fault == "sinusoid-wrong-frequency":
+        spot = repeated_wave(scene) or _frequency_line(scene)
+    elif verdict.message == NO_WAVES:
+        spot = repeated_wave(scene) or angles_line(scene)
+    return spot or next((op.spot for op in verdict.ops), None)
 
 
 def _lookup_line(scene: Scene, stream: str) -> Spot | None:

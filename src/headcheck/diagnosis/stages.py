@@ -133,6 +133,9 @@ def _scale_at_another_size(scene: Scene, seen: Seen, layer: Layer) -> str | None
     other = _other_size(scene, seen, layer)
     if other is not None:
         faults = [fault for fault in faults if fault in _faults(other)]
+    elif "scale-no-sqrt" in faults and len(faults) > 1:  # at its one size, the head size is the root of the width
+        takes_one_root = attention_lines.roots_taken(scene, layer) == 1
+        faults = [fault for fault in faults if (fault == "scale-no-sqrt") != takes_one_root]
     return faults[0] if len(faults) == 1 else None
 
 
@@ -180,7 +183,7 @@ def _line(scene: Scene, seen: Seen, fault: str | None) -> Spot | None:
     if verdict.stage == "token map" and op and fault in ("ffn-activation-missing", "ffn-activation-last"):
         return layers.in_sequence(scene, verdict.part, op)
     if verdict.stage == "embed":
-        return positions.line_of(scene, fault, op)
+        return positions.line_of(scene, fault, verdict)
     if isinstance(verdict.part, Attention):
         return attention_lines.line_of(scene, fault, verdict, anatomy)
     return op.spot if op else None

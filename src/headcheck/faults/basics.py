@@ -125,12 +125,12 @@ POSITIONS = group(
     "Position encodings",
     Fault(
         "sinusoid-wrong-frequency",
-        headline="The sinusoidal table uses the wrong frequencies.",
+        headline="The sinusoidal table uses the wrong frequencies, or one wave where the other belongs.",
         why="The wavelengths no longer cover the range from neighbours to the whole context, or a sine and its "
         "cosine no longer form a pair, so distances are harder to learn.",
         fix="Pair number i has the angle `position / base ** (2 * i / width)`, for both its sine and its cosine. "
         "If your index already steps by 2, do not double it again, and divide with `/`, not `//`.",
-        confirmed="your table holds sines and cosines of the position, at other frequencies than the formula's",
+        confirmed="your table holds waves of the position, and not the formula's sine and cosine of each frequency",
     ),
     Fault(
         "rope-wrong-axis",

@@ -53,6 +53,16 @@ PARAMETERS = group(
         confirmed="a trace of the run shows no path from its weights to the output",
     ),
     Fault(
+        "argument-ignored",
+        headline="An argument or a setting has no effect.",
+        why="Its default may happen to agree with what the code does. Whoever passes another value gets no error, and "
+        "not what they asked for.",
+        fix="Follow the name from the signature to the line that should use it. Look there for a number that was typed "
+        "in its place. Delete it if it is a leftover.",
+        confirmed="no line that was left out could use it, and another value gives exactly the same result",
+        severity="warning",
+    ),
+    Fault(
         "weights-not-initialised",
         headline="A weight is made with `torch.empty` and never filled.",
         why="It starts from whatever was in memory: zeros on one run, huge numbers or NaN on the next.",

@@ -104,6 +104,23 @@ MASKS = group(
         confirmed="the formula without the mask reproduces your output for real tokens, and not for padding",
     ),
     Fault(
+        "padding-mask-wrong-ids",
+        headline="The padding mask is made from the wrong tokens, or looks for the wrong pad id.",
+        why="Padding is read and real tokens are hidden. It goes unseen for as long as both sequences happen to have "
+        "the same length and the same pad id.",
+        fix="A mask hides keys. Make it from the ids of the sequence that the keys come from, compared with that "
+        "sequence's own pad id.",
+        confirmed="a trace of the run follows the mask back to that comparison",
+    ),
+    Fault(
+        "padding-in-pooling",
+        headline="The classifier pools its padding together with the real tokens.",
+        why="A sentence's result depends on how long the others in its batch are.",
+        fix="Multiply the vectors by the mask, sum them, and divide by the number of real tokens.",
+        confirmed="the real tokens' vectors do not change with the padding, and the result does",
+        severity="warning",
+    ),
+    Fault(
         "mask-wrong-sample",
         headline="One sample's mask is applied to another sample, or is lined up with the heads.",
         why="Real tokens are hidden and padding is seen. When the batch size equals the number of heads, there is "

@@ -68,7 +68,7 @@ MODELS = group(
         why="Units that start alike compute the same thing and get the same gradient, so they never come apart. From "
         "all zeros, a hidden layer gets no gradient at all.",
         fix="Draw each weight at random, with a standard deviation near 1 over the root of the number of inputs.",
-        confirmed="a new layer's matrix holds one number",
+        confirmed="a new layer's matrix holds one number, and nothing sets its units apart",
     ),
     Fault(
         "init-logits-too-large",

@@ -21,6 +21,7 @@ from .verdict import Verdict, broken, lawful, slip
 from .waves import Sinusoid, sinusoids
 
 FEWEST_POSITIONS = 4  # a table with fewer rows holds segments
+NO_WAVES = "This table is not made of a sine and a cosine for each frequency."
 
 
 def judge(anatomy: Anatomy, chain: Chain, frame: Frame) -> Iterator[Verdict]:
@@ -116,9 +117,13 @@ def judge_table(added: Tensor, fixed: bool, op: Op | None, frame: Frame) -> Verd
     if frame.kind == "vision":
         return lawful("embed", "Its patches get fixed positions in two directions", [op])
     if _is_made_of_waves(added[0]):
-        return slip("embed", "sinusoid-wrong-frequency", "Its waves do not turn at the usual rates.", op)
+        cosines = int((added[0, 0] > 0.5).sum())
+        alone = {0: "It has only sines.", added.shape[-1]: "It has only cosines."}
+        return slip(
+            "embed", "sinusoid-wrong-frequency", alone.get(cosines, "Its waves do not turn at the usual rates."), op
+        )
     if added.abs().max() <= 1 and (added[0, 0] == added[0, 0].round()).all():
-        return broken("embed", "This table is not made of a sine and a cosine for each frequency.", op)
+        return broken("embed", NO_WAVES, op)
     return lawful("embed", "It adds a fixed table of its own", [op])
 
 
@@ -133,8 +138,8 @@ def sinusoid_of(table: Tensor, bases: Sequence[float], context: int) -> Sinusoid
 
 
 def _is_made_of_waves(table: Tensor) -> bool:
-    """Half the columns are the sine of position times some frequency, and half the cosine."""
+    """Each column is the sine or the cosine of position times some frequency: half and half, or all of one kind."""
     positions, is_cosine = torch.arange(len(table))[:, None], table[0] > 0.5
     second = table[1].clamp(-1, 1)
     waves = torch.where(is_cosine, (positions * second.acos()).cos(), (positions * second.asin()).sin())
-    return 2 * int(is_cosine.sum()) == len(is_cosine) and agree(table, waves, 2e-3)
+    return 2 * int(is_cosine.sum()) % len(is_cosine) == 0 and agree(table, waves, 2e-3)

@@ -43,7 +43,7 @@ def judge(layer: Layer) -> Iterator[Verdict]:
         yield lawful("scores", "Its scores are made by steps of their own", new)
     else:
         message = "These scores are not a constant times the products of the queries and keys."
-        yield broken("scores", message, next(iter(_scaling(layer) or layer.steps), None))
+        yield broken("scores", message, next(iter(scaling_steps(layer) or layer.steps), None))
 
 
 def _new(layer: Layer) -> list[Op]:
@@ -94,7 +94,7 @@ def _scale(layer: Layer, measured: float, error: float) -> Iterator[Verdict]:
     widths = {layer.frame.width, layer.core.heads * size}
     shapes = [(size, count, width) for count in {heads, layer.core.heads} - {1} or {1} for width in widths]
     faults = [fault for fault, wrong in SLIPS.items() if any(is_(wrong(*shape)) for shape in shapes)]
-    steps = _scaling(layer)
+    steps = scaling_steps(layer)
     evidence = f"Your scores are {show(scale)} times the products, and should be {show(size**-0.5)} times."
     # A number after a norm sets the length of the queries and keys. The usual scale must still follow.
     lengthened = layer.norms_on("query") and layer.norms_on("key") and is_(early * size**-0.5) and not faults
@@ -114,7 +114,7 @@ def _scale(layer: Layer, measured: float, error: float) -> Iterator[Verdict]:
         )
 
 
-def _scaling(layer: Layer) -> list[Op]:
+def scaling_steps(layer: Layer) -> list[Op]:
     """The steps that multiply by a number on the way to the softmax. The two of a soft cap cancel."""
     end = layer.softmax.index if layer.softmax and layer.core.direct else math.inf
     steps = [*layer.making("query"), *layer.making("key"), *(op for op in layer.steps if op.index <= end)]

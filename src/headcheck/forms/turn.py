@@ -24,12 +24,12 @@ Repeated = Callable[[Mapping[Value, Array]], tuple[Tensor, Tensor]]
 
 def turning(ops: Sequence[Op]) -> list[Op]:
     """The products with tables of sines and cosines. One table of factors for whole tokens is no rotation."""
-    found = [op for op in ops if op.name in CONTRACTIONS | {"mul", "addcmul"} and op.live_inputs and _tables(op)]
-    lone = len(found) == 1 and "complex" not in str(_tables(found[0])[0].data.dtype)
-    return [] if lone and _tables(found[0])[0].data.shape[-1] == 1 else found
+    found = [op for op in ops if op.name in CONTRACTIONS | {"mul", "addcmul"} and op.live_inputs and tables_of(op)]
+    lone = len(found) == 1 and "complex" not in str(tables_of(found[0])[0].data.dtype)
+    return [] if lone and tables_of(found[0])[0].data.shape[-1] == 1 else found
 
 
-def _tables(op: Op) -> list[Value]:
+def tables_of(op: Op) -> list[Value]:
     return [value for value in op.inputs if not value.live and not value.learned and value.is_real and value.data.ndim]
 
 
@@ -62,7 +62,7 @@ def _is_plain(layer: Layer, role: str) -> bool:
 
 def judge_pair(repeated: Repeated, steps: list[Op], kind: str = "") -> Iterator[Verdict]:
     query, key = repeated({})
-    tables = list(dict.fromkeys(table for op in steps for table in _tables(op)))
+    tables = list(dict.fromkeys(table for op in steps for table in tables_of(op)))
     op = steps[0] if steps else None
     if not _moves(query) and not _moves(key):
         still = repeated({table: table.data * 0 + table.data.flatten()[0] for table in tables})[0]

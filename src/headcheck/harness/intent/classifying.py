@@ -15,6 +15,7 @@ from ..harness import Harness
 from ..text import names
 from ..text.syntax import methods, words
 from ..unit import Unit
+from ..weights import walk
 from .causality import hides_by_position
 from .guessing import attends, mentions
 
@@ -130,7 +131,7 @@ def _why_not(unit: Unit, anatomy: Anatomy, meant: str) -> Exception:
             return NoComponent("no part of a transformer")
         return Hollow("No token's output depends on any other token: it computes no attention.")
     every_step = [op for op in anatomy.trace.ops if op.outputs[0].live]
-    discards = anatomy.embeddings and not anatomy.attentions and find_sites(every_step)
+    discards = anatomy.embeddings and not anatomy.attentions and (find_sites(every_step) or _holds_attention(unit))
     if meant in ("block", "decoder_block", "gpt") and (named or discards or parts & {"block", "feed_forward"}):
         missing = "attention" if not anatomy.attentions else "feed-forward"
         if len(anatomy.projections) > (meant == "gpt") and anatomy.attentions:
@@ -154,6 +155,14 @@ def _why_not(unit: Unit, anatomy: Anatomy, meant: str) -> Exception:
     if anatomy.attentions:
         return NoComponent("it has attention but no feed-forward, so it is no block and no model")
     return NoComponent("no part of a transformer")
+
+
+def _holds_attention(unit: Unit) -> bool:
+    """Whether it has built a layer of attention that it has no line to call."""
+    outline, own = unit.subject.recipe.outline, methods(unit.subject.definition.node)
+    said = {name for title, method in own.items() if title != "__init__" for name in words(method)}
+    idle = (held for path, held, _ in walk(unit.instance.owner) if path[0] not in said)
+    return any(map(attends, filter(None, (outline.named(type(held).__name__) for held in idle))))
 
 
 def pools_the_samples(unit: Unit, anatomy: Anatomy) -> bool:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import re
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import product
@@ -19,6 +18,7 @@ from ..calling.signature import UNBATCHED, Signature
 from ..case import FIRST_TOKEN, Case
 from ..errors import Crash, Hollow, NotApplicable, Unbound
 from ..harness import Harness
+from ..intent.declared import is_declared_flat, may_be_additive
 from ..text import names
 from ..text.syntax import nodes
 
@@ -63,8 +63,7 @@ def find_masks(subject: Harness, call: Call | None, most_padding: int | None) ->
     for name in signature.having("mask"):
         forms = _forms(signature, subject.kind, name, call, subject.root.probe if subject.root else subject.probe)
         forms = [replace(form, most_padding=most_padding) for form in forms]
-        if _is_declared_boolean(subject, name):
-            forms = [form for form in forms if not form.encoding.startswith("add")]
+        forms = [form for form in forms if form.encoding != "add" or may_be_additive(subject, name, form.shape)]
         if subject.causal == "always" and signature.tokens:  # it needs no mask to be causal, so this one is for padding
             forms.sort(key=lambda form: not form.is_padding)
         if subject.kind in PAIRED and not names.matches(".*(tgt|trg|self|slf|causal|look|target|dec).*", name):
@@ -73,7 +72,10 @@ def find_masks(subject: Harness, call: Call | None, most_padding: int | None) ->
             forms += [replace(form, reach=reach) for form in own]
         idle = subject.causal == "always" and (not _is_read(subject, name) or names.matches(names.PADDING_MASKS, name))
         idle = idle or (subject.kind not in PAIRED and names.matches(".*(encoder|cross|memory).+", name))
-        rank, best = _best(subject, forms)
+        flat = [form for form in forms if form.shape == "bk" and call is None and is_declared_flat(subject, name)]
+        rank, best = _best(subject, flat) if flat else (UNSEEN, None)
+        if rank not in (RIGHT, SLIPPED):
+            rank, best = _best(subject, forms)
         if best is None and not idle:
             subject = subject.but(mask_problem=f"headcheck found no shape or type in which it accepts `{name}`.")
         elif best is not None and rank != UNSEEN and not (idle and rank == IGNORED):
@@ -127,18 +129,6 @@ def _rank(verdict: Verdict) -> int:
 
 def _is_read(subject: Harness, name: str) -> bool:
     return any(isinstance(node, ast.Name) and node.id == name for node in nodes(subject.definition.node))
-
-
-def _is_declared_boolean(subject: Harness, name: str) -> bool:
-    """By its annotation, or by its own entry in a docstring. Unlike a comment, that states the interface."""
-    entries = []
-    for node in nodes(subject.definition.node):
-        if isinstance(node, ast.arg) and node.arg == name and node.annotation:
-            entries.append(ast.unparse(node.annotation))
-        elif isinstance(node, ast.FunctionDef):
-            entries += re.findall(rf"^\W*(?:param )?{name}\b\s*[:(-].*", ast.get_docstring(node) or "", re.MULTILINE)
-    said = " ".join(entries).lower()
-    return "bool" in said and not re.search("float|add|inf|bias", said)
 
 
 def token_padding(subject: Harness, anatomy: Anatomy) -> list[MaskForm]:

@@ -10,12 +10,13 @@ from numbers import Real
 from typing import Any
 
 from ...forms import Setting
-from ...tracing import Call, Op
+from ...tracing import Call, Op, Spot
 from . import names
 from .syntax import Function, nodes, word
 
 SIZES = {"width", "heads", "kv_heads", "head_size", "hidden", "context", "batch", "vocabulary", "dropout", "eps"}
 MEASURES = {"shape", "size", "len", "dtype", "device", "ndim", "numel", "embedding_dim", "in_features", "out_features"}
+SCALES = ".*(scal|temp|factor|denom|sqrt|norm).*"
 NOWHERE: Any = object()
 
 
@@ -42,6 +43,24 @@ class Origins:
             self._known[key] = list(dict.fromkeys(found))
         return self._known[key]
 
+    def factor_set_at(self, op: Op) -> Spot | None:
+        """The line that works out what an operation multiplies by, where that is not the operation's own."""
+        statement = _statement_at(self.trees[op.spot[0]], op.spot[1]) if op.spot and op.spot[0] in self.trees else None
+        if statement is None or any(takes_a_root(node) for part in _parts_of(statement) for node in nodes(part)):
+            return None
+        self._index()
+        named = (node for root in _multipliers(statement) for node in _named(root))
+        waiting = [n for n in named if _may_be_a_number(n, op.call, True) or names.matches(SCALES, word(n))]
+        for node in (node for node in waiting if not _is_a_size(node)):
+            for place, value in self._places(node):
+                if isinstance(value, ast.Name | ast.Attribute) and not _is_a_size(value):  # it is only handed on
+                    waiting += [value] * (value not in waiting)
+                elif _literal(value) is not None and (
+                    names.matches(SCALES, word(node)) or any(map(takes_a_root, nodes(value)))
+                ):
+                    return self._files[self._around(place, ast.Module)], value.lineno  # type: ignore[index]
+        return None
+
     def _index(self) -> None:
         if self._files:
             return
@@ -62,7 +81,7 @@ class Origins:
 
     def _behind(self, node: ast.expr, call: Call, seen: set[ast.AST]) -> Iterator[Setting]:
         name = word(node)
-        if node in seen or name in MEASURES or names.setting_role(name, short=True) in SIZES:
+        if node in seen or _is_a_size(node):
             return
         seen.add(node)
         places = [(place, value) for place, value in self._places(node) if value is not node]
@@ -107,6 +126,16 @@ class Origins:
         """In a dict, or in a class that computes nothing."""
         owner = self._around(place, ast.ClassDef)
         return isinstance(place, ast.Dict) or (owner is not None and all(word(n) != "forward" for n in owner.body))  # type: ignore[attr-defined]
+
+
+def takes_a_root(node: ast.AST) -> bool:
+    if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Pow):
+        return _literal(node.right) not in (1, -1)
+    return isinstance(node, ast.Call) and word(node) in ("sqrt", "rsqrt")
+
+
+def _is_a_size(node: ast.expr) -> bool:
+    return word(node) in MEASURES or names.setting_role(word(node), short=True) in SIZES
 
 
 def _statement_at(tree: ast.Module, line: int) -> ast.stmt | None:
