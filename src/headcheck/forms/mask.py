@@ -107,8 +107,7 @@ def _added(layer: Layer, flat: Tensor) -> Iterator[Verdict]:
     sight = layer.sight
     for one in [sight, replace(sight, mask=None), replace(sight, causal=False)] if sight else []:
         wanted, free = one.visible(*flat.shape[2:]).expand_as(flat), ~layer.hidden & layer.real
-        shown, dimmed = flat[free & wanted], flat[free & ~wanted]
-        if not len(shown) or not len(dimmed):
+        if not (free & ~wanted).any() or not (free & wanted).any():
             continue
         gaps = flat - flat.masked_fill(~(free & wanted), -torch.inf).amax(-1, keepdim=True)
         shown, dimmed = gaps[free & wanted], gaps[free & ~wanted]

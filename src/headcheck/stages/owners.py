@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from functools import cache
 from itertools import combinations, count, islice
@@ -15,6 +15,9 @@ from ..tracing import Array, Replay, Value, like, numbers, tensor
 
 MIXED = -1  # it depends on several tokens
 NOBODY = -2  # it depends on none
+# The same steps at the same shapes come up again and again: in each layer, and in each component that holds them.
+MOST_KNOWN = 256
+_known: dict[Hashable, list[Tensor]] = {}
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,22 +69,39 @@ def owners(sources: Sequence[Value], labels: Sequence[Tensor], targets: Sequence
     Each label gets a code of equally many ones, and one replay is made for each bit. An entry that moves in more
     replays than that has several owners.
     """
-    codes, decoded = _codes(max(int(label.max()) for label in labels) + 1)
     replay = Replay(sources, targets)
+    key = replay.outline(labels)
+    if key is None:
+        return _measured(replay, labels)
+    if key not in _known:
+        if len(_known) >= MOST_KNOWN:
+            del _known[next(iter(_known))]
+        _known[key] = _measured(replay, labels)
+    return _known[key]
+
+
+def _measured(replay: Replay, labels: Sequence[Tensor]) -> list[Tensor]:
+    sources, targets = replay.sources, replay.targets
+    codes, decoded = _codes(max(int(label.max()) for label in labels) + 1)
     plain, before = [numbers(source.data) for source in sources], [_real(target.data) for target in targets]
     shifts = [noise(data.shape) * (float(data.abs().mean()) or 1.0) for data in plain]
     seen = [torch.zeros(data.shape, dtype=torch.long) for data in before]
+    noises = [_rounding(old, target.data.itemsize) for old, target in zip(before, targets, strict=True)]
     for bit, chosen in enumerate(codes.T):
         changed = zip(sources, plain, shifts, labels, strict=True)
         after = replay(*(like(data + shift * chosen[label], source.data) for source, data, shift, label in changed))
-        for total, old, new in zip(seen, before, after, strict=True):
-            total += moved(old, _real(new), getattr(new, "itemsize", 8)) << bit
+        for total, old, new, rounding in zip(seen, before, after, noises, strict=True):
+            total.add_((_real(new) - old).abs_() > rounding, alpha=1 << bit)
     return [decoded[total] for total in seen]
 
 
 def moved(old: Tensor, new: Tensor, itemsize: int = 8) -> Tensor:
-    """Rounding may differ between two runs, and is no movement."""
-    return ((new - old).abs() > (1e-11 if itemsize > 4 else 2e-6) * (old.abs() + old.abs().mean())).long()
+    return ((new - old).abs() > _rounding(old, itemsize)).long()
+
+
+def _rounding(old: Tensor, itemsize: int) -> Tensor:
+    """It may differ between two runs, and is no movement."""
+    return (1e-11 if itemsize > 4 else 2e-6) * (old.abs() + old.abs().mean())
 
 
 def _real(array: Array) -> Tensor:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from types import CodeType
 from typing import Any
@@ -14,6 +14,8 @@ from torch import Tensor
 Array = Any  # a torch tensor or a NumPy array
 Spot = tuple[str, int]  # a code object's file name, and a line
 ARRAY_TYPES = (Tensor, np.ndarray)
+OUTLINED = 20_000  # the most numbers in an array that `Replay.outline` reads
+_NESTS = (tuple, list, dict)
 
 
 @dataclass(eq=False, slots=True, repr=False)
@@ -49,8 +51,9 @@ class Value:
     @property
     def is_choice(self) -> bool:
         """A mask, or indices that were worked out from measures, as those of `topk` are."""
-        ranks = not self.is_real and self.op is not None and any(value.is_real for value in self.op.inputs)
-        return ranks or self.is_mask
+        if self.is_real:
+            return False
+        return self.is_mask or (self.op is not None and any(value.is_real for value in self.op.inputs))
 
     @property
     def size(self) -> int:
@@ -138,8 +141,12 @@ def substitute(nested: Any, kind: type | tuple[type, ...], change: Callable[[Any
     """A copy of some arguments, with `change` applied to everything of one kind."""
     if isinstance(nested, kind):
         return change(nested)
-    if type(nested) in (tuple, list):
-        return type(nested)([substitute(item, kind, change) for item in nested])
+    if type(nested) in (tuple, list):  # this runs for every argument of every step, so only what is nested recurses
+        changed = [
+            change(item) if isinstance(item, kind) else substitute(item, kind, change) if type(item) in _NESTS else item
+            for item in nested
+        ]
+        return type(nested)(changed)
     if type(nested) is dict and nested:
         return {key: substitute(item, kind, change) for key, item in nested.items()}
     return nested
@@ -175,6 +182,15 @@ def ancestors(
     return sorted(found, key=lambda op: op.index)
 
 
+def _layout(array: Array) -> Hashable:
+    return tuple(array.shape), array.stride() if isinstance(array, Tensor) else array.strides, array.dtype
+
+
+def _bytes(array: Array) -> bytes:
+    whole = tensor(array).detach()
+    return (whole.float() if whole.dtype == torch.bfloat16 else whole).numpy(force=True).tobytes()
+
+
 class Replay:
     """The part of a graph between some values, as a function that can be run on other numbers.
 
@@ -190,6 +206,34 @@ class Replay:
                 self.ops.append(op)
                 changed.update(value for value in op.outputs if value.is_mask or not value.is_choice)
         self._changed = changed
+
+    def outline(self, further: Iterable[Array] = ()) -> Hashable | None:
+        """Equal for two replays that differ only in the numbers of their sources and weights.
+
+        It is None where that cannot be told cheaply: the arrays are large, or the steps read more than is written here.
+        """
+        names = {value: at for at, value in enumerate(self.sources)}
+        steps: list[Hashable] = [_layout(value.data) for value in self.sources]
+
+        def name(value: Value) -> int:
+            if value not in names:
+                if value.live or value.size > OUTLINED or (value.learned and not value.data.all()):
+                    raise LookupError
+                names[value] = len(names)
+                steps.append((_layout(value.data), value.learned or _bytes(value.data)))
+            return names[value]
+
+        if any(value.size > OUTLINED for value in self.sources) or any(op.name == "alias" for op in self.ops):
+            return None
+        try:
+            for op in self.ops:
+                arguments = repr(substitute((op.args, op.kwargs), Value, lambda value: {name(value)}))
+                steps.append((op.name, getattr(op.run, "__name__", ""), arguments))
+                for value in filter(self._changed.__contains__, op.outputs):
+                    names.setdefault(value, len(names))
+            return (tuple(map(name, self.targets)), *steps, *map(_bytes, further))
+        except LookupError:
+            return None
 
     def __call__(self, *arrays: Array) -> list[Array]:
         known = dict(zip(self.sources, arrays, strict=True))
