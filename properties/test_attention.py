@@ -28,7 +28,7 @@ from headcheck.suite import (
     require,
     split_heads,
 )
-from headcheck.suite.peeking import hiding_layers, renormalises, works_in_tiles
+from headcheck.suite.peeking import hiding_layers, renormalises, with_something_hidden, works_in_tiles
 
 
 def is_bare(subject: Subject) -> bool:
@@ -94,8 +94,7 @@ def test_hidden_keys_get_no_weight(subject: Subject, case: Case) -> None:
 
     Even a small weight lets the hidden token through.
     """
-    unit = subject.build(case.but(causal=case.causal or not case.masked, masked=case.masked or not case.causal))
-    for layer in hiding_layers(unit):
+    for layer in hiding_layers(with_something_hidden(subject, case)):
         hidden = layer.core.weights[layer.real & ~layer.allowed]
         assert_same(hidden, torch.zeros_like(hidden))
         even = layer.core.at(0.0)[1][layer.real & layer.allowed]  # at equal scores none can round to 0
@@ -116,7 +115,7 @@ def test_output_lies_among_the_values(subject: Subject, case: Case) -> None:
 
 @invariant(of=ATTENTIONS, cases=cases(min_length=3, min_head_size=2), fault="softmax-overflow")
 def test_large_scores_stay_finite(subject: Subject, case: Case) -> None:
-    """Scores in the thousands give no NaN.
+    """Scores in the hundreds or thousands give no NaN.
 
     Scores grow in training, and `exp` overflows unless each row is shifted by its own maximum.
     """
@@ -125,9 +124,10 @@ def test_large_scores_stay_finite(subject: Subject, case: Case) -> None:
     finite(unit(inputs))
     if any(map(renormalises, known_layers(unit, "weights", "scores"))):
         raise NotApplicable("masking after the softmax is valid, though it can underflow")
-    assert_finite(unit(inputs.scaled(60)))
+    peak = case.peak if subject.tolerance < 1e-3 else min(case.peak, 3600.0)  # half precision ends sooner
+    assert_finite(unit(inputs.scaled(peak**0.5)))
     for layer in unit.judged().layers:  # a norm on the queries hides the input's size from the scores
-        assert_finite(layer.core.at(3600.0)[1])
+        assert_finite(layer.core.at(peak)[1])
 
 
 @invariant(of=ATTENTIONS, when=lambda subject: subject.crosses, cases=cases(causal=False), needs="matches_sdpa")

@@ -1,29 +1,27 @@
 """A language model's own loss, its generation and its cache must all agree with its logits."""
 
-from contextlib import suppress
 from functools import partial
 
 import torch.nn.functional as F
 
 from headcheck.suite import (
     Case,
-    Crash,
     NotApplicable,
     Subject,
     Unbound,
-    assert_same,
     cases,
     design_of,
     invariant,
     require,
     some,
 )
+from headcheck.suite.cache_machine import CacheMachine
+from headcheck.suite.conversation import Conversation
 from headcheck.suite.uses import (
     generated,
     generates_from_cache,
     generator_of,
     greedy,
-    in_pieces,
     is_cross_entropy,
     is_full_at,
     logits_of,
@@ -120,18 +118,15 @@ def test_generation_runs_with_its_own_top_k(subject: Subject, case: Case) -> Non
     of=["head", "multi_head", "block", "gpt"],
     when=lambda s: s.cache or s.cache_problem,
     cases=cases(min_length=3, masked=False, causal=True),
+    machine=CacheMachine,
 )
 def test_cached_outputs_equal_a_full_pass(subject: Subject, case: Case) -> None:
     """Feeding a text in any pieces, through the cache, gives the outputs of one full pass.
 
-    A cache may only save work. It is tried on a prefill with single steps, and then, emptied, on drawn chunks.
+    A cache may only save work. It is tried on a prefill with single steps, then on drawn orders of calls and resets.
     """
     if subject.cache_problem:
         raise Unbound(subject.cache_problem)
     unit = subject.build(case)
-    inputs = unit.input()
-    one_by_one = list(range(case.cut, case.length + 1))
-    chunks = [cut for cut in range(1, case.length) if (case.seed * 2654435761) >> (cut + 7) & 1] + [case.length]
-    assert_same(in_pieces(unit, inputs, one_by_one), unit(inputs), "in a full pass")
-    with suppress(Crash):  # many caches take one token at a time after the prefill, and raise on more
-        assert_same(in_pieces(unit, inputs, chunks), unit(inputs), "in a full pass")
+    Conversation(unit).play([case.cut, *[1] * (case.length - case.cut)])
+    Conversation(unit).play([1, case.length] if case.calls is None else case.calls)

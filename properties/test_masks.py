@@ -24,7 +24,14 @@ from headcheck.suite import (
     require,
     some,
 )
-from headcheck.suite.peeking import dropout_on_scores, hiding_layers, ignores_its_window, mask_fill
+from headcheck.suite.gaps import counts_its_padding, hides_padded_keys, pads_by_token
+from headcheck.suite.peeking import (
+    dropout_on_scores,
+    hiding_layers,
+    ignores_its_window,
+    mask_fill,
+    with_something_hidden,
+)
 from headcheck.suite.uses import random_state
 
 SEQUENCES = [*ATTENTIONS, "block", "decoder_block", *MODELS]
@@ -109,8 +116,31 @@ def test_masked_tokens_change_nothing(subject: Subject, case: Case) -> None:
         known_layers(unit, "mask", "weights")  # or nothing was compared
         return
     padded = unit.masked(unit.input(), padding)
-    alone = unit.masked(padded.first_sample_unpadded(), [])
-    assert_same(unit(padded)[:1, : alone.x.shape[1]], unit(alone), "without the padding")
+    for sample in range(unit.case.batch):
+        alone = unit.masked(padded.unpadded(sample), [])
+        assert_same(unit(padded)[sample : sample + 1, : alone.x.shape[1]], unit(alone), "without the padding")
+
+
+@invariant(
+    of=SEQUENCES,
+    when=hides_padded_keys,
+    cases=cases(min_length=3, min_keys=3, masked=True, gaps=True),
+    needs="masked_tokens_change_nothing",
+)
+def test_padding_may_lie_anywhere(subject: Subject, case: Case) -> None:
+    """A padding mask hides the keys that it marks, also where real tokens follow them.
+
+    Code that looks at the last token alone, to see whether there is any padding, fails on packed or cut-up texts.
+    """
+    unit = subject.build(case)
+    inputs = unit.input()
+    if not pads_by_token(subject) and torch.equal(unit(inputs.changed_padding()), unit(inputs)):
+        return
+    if counts_its_padding(unit):
+        raise NotApplicable("it takes only each sample's length from the mask")
+    for verdict in unit.judged().of_attention:  # a token may also be read by other steps, such as a convolution
+        require(not verdict.fails or verdict.stage != "mask", verdict.message)
+    known_layers(unit, "mask")  # or nothing was compared
 
 
 @invariant(
@@ -167,7 +197,7 @@ def test_dropout_comes_after_softmax(subject: Subject, case: Case) -> None:
 @invariant(
     of=ATTENTIONS,
     when=lambda s: is_causal(s) or s.masks,
-    cases=cases(min_length=4, min_head_size=2, causal=True, masked=True),
+    cases=cases(min_length=4, min_head_size=2),
     needs=["matches_sdpa", "hidden_keys_get_no_weight"],
     fault="mask-fill-too-weak",
 )
@@ -176,8 +206,7 @@ def test_large_scores_stay_hidden(subject: Subject, case: Case) -> None:
 
     A finite fill such as -1e4 is only a handicap, and scores that grow in training can overcome it.
     """
-    unit = subject.build(case.but(magnitude=1.0))
-    for layer in hiding_layers(unit):
+    for layer in hiding_layers(with_something_hidden(subject, case)):
         spread = float(layer.products.abs().max()) * (layer.scale or 1.0)
         weights = layer.core.at(3e5 / spread if mask_fill(layer) >= -1e4 else 1e3 / spread)[1]
         hidden = weights[layer.real & ~layer.allowed & ~weights.isnan()]  # an overflow is another check's to report

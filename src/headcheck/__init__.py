@@ -6,8 +6,8 @@ The names in `__all__` are all that is public. They are imported on first use, s
 from importlib import import_module
 from typing import Any
 
-_HOMES = {"check": "live", "compare": "live", "replay": "checking.replaying", "Case": "harness"}
-__all__ = ["Case", "check", "compare", "replay"]
+_HOMES = {"check": "live", "compare": "live", "replay": "checking.replaying", "Case": "harness", "law": "suite.laws"}
+__all__ = ["Case", "check", "compare", "law", "replay"]
 
 
 def __getattr__(name: str) -> Any:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 Outcome = Literal["passed", "failed", "blocked", "skipped", "unchecked"]
 Severity = Literal["error", "warning", "note"]
@@ -135,7 +135,7 @@ class Finding:
     explains: list[tuple[str, str]] = field(default_factory=list)  # (component, check id) of other checks it stops
     snippet: str = ""  # a few lines of Python that show it
     heatmaps: Heatmaps | None = None
-    case: dict[str, int | float | bool] | None = None  # the fields of the smallest `Case`
+    case: dict[str, Any] | None = None  # the fields of the smallest `Case`
     inputs: list[Table] = field(default_factory=list)  # what the code is given on that case
     comparison: Comparison | None = None  # at the first stage that goes wrong on it
     shapes: Shapes | None = None

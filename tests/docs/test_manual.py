@@ -36,6 +36,7 @@ def folder(tmp_path):
     (tmp_path / "implementations" / "attention.py").write_text(sound.partition("class Block")[0])
     (tmp_path / "gpt.py").write_text(sound)
     shutil.copy(ROOT / "tests" / "loop" / "scripts" / "chars.py", tmp_path / "train.py")
+    (tmp_path / "my_laws.py").write_text(next(block for block in BLOCKS if "@headcheck.law" in block))
     (tmp_path / "gradebook.csv").write_text(ROSTER)
     with zipfile.ZipFile(tmp_path / "submissions.zip", "w") as archive:
         archive.writestr("doejane_123_4567_gpt.py", sound)

@@ -3,21 +3,18 @@
 from __future__ import annotations
 
 import json
-from dataclasses import asdict
 from functools import cached_property
-from typing import TYPE_CHECKING
+
+from hypothesis.database import DirectoryBasedExampleDatabase, ExampleDatabase
 
 from ..guard import Timeout, guarded
 from ..harness import Case, Harness
 from ..harness.building.recipe import exact_kernels
-from ..suite import Invariant, draw_cases
+from ..suite import Invariant
 from ..suite.design import Design, design_of
 from ..suite.driving import Attempt, Trial
 from ..suite.strategies import EXAMPLES
 from .options import Options
-
-if TYPE_CHECKING:
-    from hypothesis.database import ExampleDatabase
 
 
 class Attempts:
@@ -54,27 +51,19 @@ class Attempts:
             attempt = trial.replay([subject.probe])
         elif options.cases is None and subject.recipe.heavy:  # by its size, so that every machine tries the same cases
             attempt = trial.replay([*first, *EXAMPLES[1:]])
-        elif options.explore and options.cases is None:
-            attempt = trial.explore([*first, *EXAMPLES[1:]], options.example_count, options.thorough, options.seed)
         else:
-            attempt = trial.replay([*first, *(case for case in self._pool if case != subject.probe)])
+            cases = [*first, *(case for case in options.pool if case != subject.probe)]
+            attempt = trial.replay(cases) if options.cases else trial.search(cases, options.seed)
         self.undone += trial.undone
         if self._database and not item.is_note:
             for case in kept:
                 self._database.delete(key, case)
             if attempt.failed and attempt.case is not None:
-                self._database.save(key, json.dumps(asdict(attempt.case)).encode())
+                self._database.save(key, json.dumps(attempt.case.as_json()).encode())
         return attempt
-
-    @cached_property
-    def _pool(self) -> list[Case]:
-        options = self.options
-        return list(options.cases or draw_cases(options.example_count, options.seed, options.thorough))
 
     @cached_property
     def _database(self) -> ExampleDatabase | None:
         if self.options.database is None or self.options.cases is not None:
             return None
-        from hypothesis.database import DirectoryBasedExampleDatabase
-
         return DirectoryBasedExampleDatabase(self.options.database)

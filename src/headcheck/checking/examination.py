@@ -16,7 +16,6 @@ from ..loading import Program, load, setter_place
 from ..loading.live import CellOf, LiveProgram
 from ..results import CheckResult, Component, Finding, Gap, Outcome, Report, source_key
 from ..suite import Invariant
-from ..suite.invariant import invariants_of
 from ..suite.strategies import EXAMPLES
 from .attempts import Attempts
 from .findings import diverted_writes, finding_of_problem, in_words
@@ -58,7 +57,7 @@ class Examination:
         self.checks = [Check("file.loads", "", "file")] + [
             Check(f"{subject.kind}.{item.short}", subject.name, subject.kind, item, subject)
             for subject in self.subjects
-            for item in invariants_of(subject.kind, options.training)
+            for item in options.invariants_of(subject.kind)
             if not item.is_note
         ]
         self.training = TrainingChecks(self.program, options, [s.definition for s in self.discovery.subjects], only)
@@ -173,7 +172,7 @@ class Examination:
         return [c for c in self.checks if c.subject is check.subject and c.invariant and c.invariant.short in wanted]
 
     def _notes(self, subject: Harness) -> list[Finding]:
-        notes = [item for item in invariants_of(subject.kind) if item.is_note]
+        notes = [item for item in self.options.invariants_of(subject.kind) if item.is_note]
         found = (
             self._verdicts.advice_of(subject, item)
             for item in notes

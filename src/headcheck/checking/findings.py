@@ -34,7 +34,7 @@ def finding_of(
         confirmed=cause.confirmed or (fault.confirmed if fault else ""),
         snippet=snippet(path, subject.name, check, case or subject.probe),
         heatmaps=cause.heatmaps,
-        case=asdict(case or subject.probe),
+        case=(case or subject.probe).as_json(),
     )  # fmt: skip
 
 
@@ -75,9 +75,24 @@ def in_words(subject: Harness, case: Case) -> str:
         count(case.heads, "head") * (has_heads and (kind != "attention" or subject.weightless)),
         count(case.layers, "layer") * subject.is_model,
         "causal" * (case.causal and subject.causal == "switch"),
-        "with a mask" * case.masked,
+        _mask_in_words(subject, case) * case.masked,
+        f"token {case.repeats[0]} repeated" if case.repeats else "",
+        f"scores near {case.peak:g}" * (case.peak != Case().peak),
+        _calls_in_words(case.calls or ()) * bool(subject.cache),
     ]
     return ", ".join(filter(None, words))
+
+
+def _mask_in_words(subject: Harness, case: Case) -> str:
+    if case.gaps:
+        return "with padding between real tokens"
+    if case.padding and any(form.is_padding for form in subject.masks):
+        return f"padded by {', '.join(map(str, [*case.padding, *[0] * case.batch][: case.batch]))}"
+    return "with a mask"
+
+
+def _calls_in_words(calls: tuple[int, ...]) -> str:
+    return " then ".join(f"feed {tokens}" if tokens else "reset" for tokens in calls)
 
 
 def snippet(path: str, component: str, check: str, case: Case) -> str:

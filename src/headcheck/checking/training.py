@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 
 from ..diagnosis.shapes import shapes_of
 from ..faults import FAULTS
@@ -141,10 +141,8 @@ class TrainingChecks:
         search = Search(item, part)
         with guarded(options.seconds * (10 if options.thorough else 1)):
             if part not in self._found.crashes and item.when(part):  # type: ignore[arg-type]
-                if options.cases is None:
-                    search.explore(options.example_count, options.thorough, options.seed)
-                else:
-                    search.replay(options.cases)
+                search.replay(options.pool)
+                search.shrink()
             failure = self._crash_of(part) or search.failure
             if failure is None:
                 return (
@@ -175,7 +173,7 @@ class TrainingChecks:
             evidence="" if crashed else str(failure.error),
             confirmed=fault.confirmed if fault else "",
             snippet=snippet(self.program.path, *key, failure.case),
-            case=asdict(failure.case),
+            case=failure.case.as_json(),
             shapes=shapes_of(failure.error, self.program, {}) if isinstance(failure.error, Crash) else None,
         )  # fmt: skip
 

@@ -12,7 +12,7 @@ from ..harness.building.recipe import exact_kernels
 from ..results import Finding, Severity
 from ..suite import Invariant, Mismatch
 from ..suite.driving import Attempt
-from ..suite.invariant import invariants_of
+from ..suite.laws import laws_in
 from .attempts import Attempts
 from .exhibits import with_exhibits
 from .findings import finding_of
@@ -70,7 +70,7 @@ class Verdicts:
         """Checks that name a fault are tried even behind a failure, so that one slip does not hide another."""
         failed: dict[Invariant, Attempt] = {}
         stopped: set[str] = set()
-        for item in invariants_of(subject.kind, self.options.training):
+        for item in self.options.invariants_of(subject.kind):
             if item.is_note or stopped.intersection(item.needs) or (failed and subject.problem):
                 stopped.add(item.short)
             elif (attempt := self.attempts.of(subject, item)).failed and not is_advice(item, attempt):
@@ -101,5 +101,7 @@ class Verdicts:
             if isinstance(seen, str) and item.short.startswith(("matches", "is_wired")):  # of this stage, not the first
                 attempt = replace(attempt, error=Mismatch(seen))
         finding = finding_of(cause, self.severity(cause.fault), subject, item, attempt, self.path)
+        if item in laws_in(self.options.laws):
+            finding.snippet = ""  # `replay` knows only the built-in checks
         is_shown = finding.severity == "error" and not item.marks  # a check with a mark trains, and is slow to repeat
         return with_exhibits(finding, cause, trial, failed[item], attempt) if is_shown else finding

@@ -18,7 +18,7 @@ from headcheck.reports import files, terminal, words
 from headcheck.results import CheckResult, Finding, Report
 from headcheck.running import Job, SetupError, Supervisor
 from headcheck.running.job import Key
-from headcheck.running.request import Request, path_objection
+from headcheck.running.request import Request, laws_objection, path_objection
 
 if TYPE_CHECKING:
     from headcheck.checking import Options
@@ -37,6 +37,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--pdb", action="store_true", help="stop in the debugger on the first error's line, with its smallest input")
     add("--thorough", action="store_true", help="hundreds of examples and larger sizes, for a last check")
     add("--training", action="store_true", help="add the slower checks that train the model")
+    add("--laws", action="append", default=[], metavar="FILE", help="also check the properties that you wrote in FILE")
     add("--device", default="cpu", help="where to run the code, such as cuda (default: cpu)")
     add("--seed", type=int, metavar="N", help="draw the same inputs again")
     add("--jobs", type=positive, default=1, metavar="N", help="how many paths to check at once (default: 1)")
@@ -44,6 +45,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     objections = [path_objection(Path(path)) for path in args.paths]
+    objections += [laws_objection(Path(path)) for path in args.laws]
     objections += [files.objection(target) for target in (args.json, args.html) if target]
     objections.append("--pdb and --watch cannot be used together. Leave one out." * (args.pdb and args.watch))
     if any(objections):
@@ -85,7 +87,7 @@ class Checker:
     def __init__(self, args: argparse.Namespace) -> None:
         self.args = args
         self.paths: list[str] = args.paths
-        self.request = Request(args.strict, args.thorough, args.training, args.seed, args.device)
+        self.request = Request(args.strict, args.thorough, args.training, args.seed, args.device, tuple(args.laws))
         self.assignment = _assignment(args.assignment) if args.assignment else None
         self.supervisor = Supervisor()
 
@@ -160,7 +162,7 @@ class Checker:
         given = vars(self.args)
         flags = [f"--{name}" for name in ("strict", "thorough", "training") if given[name]]
         values = [f"--{name}={given[name]}" for name in ("assignment", "seed", "device") if given[name] not in _UNSET]
-        return ["headcheck", "check", path, *flags, *values]
+        return ["headcheck", "check", path, *flags, *values, *(f"--laws={file}" for file in self.args.laws)]
 
 
 _UNSET = (None, "cpu")

@@ -89,7 +89,7 @@ def _cases(scene: Scene) -> list[Case]:
 
 
 def _runs(scene: Scene) -> Iterator[tuple[Unit, Judgement]]:
-    failing = [scene.failures[name].case for name in MATCHES if name in scene.failures]
+    failing = [scene.failures[name].case for name in (*MATCHES, "padding_may_lie_anywhere") if name in scene.failures]
     crosses = isinstance(getattr(scene.failures.get("keys_may_be_another_sequence"), "error", None), Mismatch)
     for case in dict.fromkeys([*_cases(scene), *filter(None, failing)]):
         try:

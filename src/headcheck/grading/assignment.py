@@ -78,7 +78,6 @@ class Assignment:
             waived=frozenset(self.waive),
             strict=False,
             thorough=False,
-            explore=False,
             training=False,
             database=None,
             seed=0,

@@ -6,7 +6,7 @@ Both are stored, so that neither a later headcheck nor another Hypothesis can mo
 from __future__ import annotations
 
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -33,7 +33,7 @@ class SuiteFile:
         from headcheck.suite import check_ids, draw_cases
 
         checks = {kind: ids for kind in KINDS if (ids := check_ids(kind))}
-        return cls(checks, [asdict(case) for case in draw_cases(count, seed)])
+        return cls(checks, [case.as_json() for case in draw_cases(count, seed)])
 
     @classmethod
     def read(cls, path: Path) -> SuiteFile:

@@ -22,7 +22,18 @@ class Case:
     magnitude: float = 1.0
     causal: bool = False  # where the code has a switch
     masked: bool = False  # where the code takes a mask
-    seed: int = 0
+    seed: int = 0  # of the numbers, and of each field below that is None
+    padding: tuple[int, ...] | None = None  # for each sample, how many of its last tokens are padding
+    hidden: tuple[int, ...] | None = None  # for each row of any other mask, the keys that it hides, a bit for each
+    gaps: bool = False  # padding lies where `hidden` says, and not only at the end
+    repeats: tuple[int, ...] = ()  # the positions whose token is the one before it again
+    peak: float = 3600.0  # how large the scores get, where a check looks for overflow
+    calls: tuple[int, ...] | None = None  # how many tokens each call feeds a cache; 0 empties it
+
+    def __post_init__(self) -> None:
+        for name in ("padding", "hidden", "repeats", "calls"):
+            if isinstance(getattr(self, name), list):  # as JSON gives them back
+                object.__setattr__(self, name, tuple(getattr(self, name)))
 
     @property
     def width(self) -> int:
@@ -37,6 +48,9 @@ class Case:
     def cut(self) -> int:
         """A position that has a past and, if the length is at least 2, a token of its own."""
         return 1 + self.seed % max(self.length - 1, 1)
+
+    def as_json(self) -> dict[str, Any]:
+        return {name: list(value) if isinstance(value, tuple) else value for name, value in vars(self).items()}
 
     def but(self, **changes: Any) -> Case:
         return Case(**vars(self) | changes)

@@ -58,6 +58,7 @@ class Memo:
 
     instances: dict[tuple[Size, bool | None], Instance] = field(default_factory=dict)
     units: dict[tuple[Case, str], Unit] = field(default_factory=dict)
+    fits: dict[Case, Case] = field(default_factory=dict)
     facts: dict[str, Any] = field(default_factory=dict)
     fed: deque[Inputs] = field(default_factory=lambda: deque(maxlen=2))  # the latest, for a finding to show
     halted: Exception | None = None  # a check ran out of time, and so would every other
@@ -142,6 +143,11 @@ class Harness:
 
     def fit(self, case: Case) -> Case:
         """The nearest case that is valid input for this code."""
+        if case not in self.memo.fits:
+            self.memo.fits[case] = self._fit(case)
+        return self.memo.fits[case]
+
+    def _fit(self, case: Case) -> Case:
         case = self.in_layout(self.limits.apply(case))
         causal = case.causal if self.causal == "switch" else self.causal == "always"
         return case.but(causal=causal, masked=case.masked and bool(self.masks))

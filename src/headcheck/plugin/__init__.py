@@ -24,6 +24,8 @@ def pytest_configure(config: pytest.Config) -> None:
         config.addinivalue_line("markers", f"{kind}: checks of {name}")
     config.addinivalue_line("markers", "training: slower checks that train the model; run only when asked for")
     settings = Settings(config)
+    if not any("::" in argument for argument in config.args):  # a test that is named is run alone
+        config.args = [*config.args, *(str(file) for file in settings.laws if file.is_file())]
     config.pluginmanager.register(Collector(settings), "headcheck-collector")
     config.pluginmanager.register(Debugging(), "headcheck-debugging")
     if not hasattr(config, "workerinput"):

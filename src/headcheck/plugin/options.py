@@ -13,7 +13,7 @@ import pytest
 from headcheck import folders
 from headcheck.reports import files
 from headcheck.running import SetupError
-from headcheck.running.request import Request, path_objection
+from headcheck.running.request import Request, laws_objection, path_objection
 
 if TYPE_CHECKING:
     from headcheck.checking import Options
@@ -27,6 +27,7 @@ def add_options(parser: pytest.Parser) -> None:
     add("--assignment", metavar="NAME_OR_FILE", help="check against an assignment, and show its score")
     add("--thorough", action="store_true", help="hundreds of examples and larger sizes, for a last check")
     add("--training", action="store_true", help="add the slower checks that train the model")
+    add("--laws", action="append", default=[], metavar="FILE", help="also check the properties that you wrote in FILE")
     add("--device", default="cpu", help="where to run the code, such as cuda (default: cpu)")
     add("--report-html", metavar="FILE", help="write a page with your source and pictures of the attention")
     add("--report-json", metavar="FILE", help="write the results as JSON")
@@ -40,6 +41,7 @@ class Settings:
         self.folder = config.invocation_params.dir
         given = config.getoption("report_json"), config.getoption("report_html")
         self.json_file, self.html_file = (self.folder / name if name else None for name in given)
+        self.laws = [(self.folder / name).resolve() for name in config.getoption("laws")]
 
     @cached_property
     def only_properties(self) -> bool:
@@ -48,7 +50,7 @@ class Settings:
 
     def in_properties(self, path: Path) -> bool:
         """The project's own folder counts as well as the installed one, which after `pip install .` is a copy."""
-        homes = folders.PROPERTIES, self.config.rootpath.resolve() / "properties"
+        homes = folders.PROPERTIES, self.config.rootpath.resolve() / "properties", *self.laws
         return any(path.resolve().is_relative_to(home) for home in homes)
 
     @cached_property
@@ -88,7 +90,7 @@ class Settings:
             training=option("training") or bool(re.search(r"(?<!not )\btraining\b", option("markexpr"))),
             seed=None if seed is None else int(seed),
             device=option("device"),
-            explore=True,
+            laws=tuple(map(str, self.laws)),
         )
 
     def options(self, path: str) -> Options:
@@ -101,6 +103,7 @@ class Settings:
     def validate(self) -> None:
         """Refuse wrong usage before anything is collected."""
         objections = [path_objection(Path(path)) for path in self.theirs]
+        objections += map(laws_objection, self.laws)
         objections += [files.objection(target) for target in (self.json_file, self.html_file) if target]
         if any(objections):
             raise pytest.UsageError("\n".join(filter(None, objections)))
@@ -117,6 +120,7 @@ class Settings:
             f"--assignment={option('assignment')}": self.assignment,
             f"--device={request.device}": request.device != "cpu",
             f"--hypothesis-seed={request.seed}": request.seed is not None,
+            **{f"--laws={file}": True for file in option("laws")},
         }
         file, _, name = (node_id or "").partition("::")
         test = [f"{self._short(self.config.rootpath / file)}::{name}"] if node_id else []

@@ -30,6 +30,8 @@ import threading
 from collections.abc import Callable
 from typing import TYPE_CHECKING, NoReturn, TextIO
 
+from platformdirs import user_cache_path
+
 from headcheck.reports import serial
 from headcheck.running.job import Job
 from headcheck.running.mishaps import describe
@@ -111,6 +113,15 @@ def _outlive_nobody(parent: multiprocessing.process.BaseProcess) -> None:
     _exit(1)
 
 
+def _draw_cases(options: Options) -> None:
+    """Before the learner's code is loaded, and while Hypothesis can still keep what it reads of our source."""
+    if options.cases is None:
+        from hypothesis.configuration import set_hypothesis_home_dir
+
+        set_hypothesis_home_dir(user_cache_path("headcheck") / "hypothesis")
+        options.pool  # noqa: B018  # it is kept
+
+
 def _starts(program: Program, filename: str) -> list[tuple[int, object]]:
     """The line at which a compiled file, or each cell in it, starts, and the place that this is to the learner."""
     last = max((node.end_lineno or 1 for node in program.trees[filename].body), default=1)
@@ -149,6 +160,7 @@ class _Session:
         with self.channel.makefile("rb") as orders:
             job = pickle.load(orders)
         options = job.options() if callable(job.options) else job.options
+        _draw_cases(options)
         faulthandler.enable(self.log, all_threads=False)
         if sys.platform != "win32":
             faulthandler.register(signal.SIGUSR1, self.log, all_threads=False)  # how the parent asks where we are

@@ -20,13 +20,18 @@ class Request:
     training: bool = False
     seed: int | None = None
     device: str = "cpu"
-    explore: bool = False
+    laws: tuple[str, ...] = ()
 
     def options(self, path: str | Path, cache: Path | None) -> Options:
         """The options for one implementation, whose failures are kept in a folder of its own under `cache`."""
         from headcheck.checking import Options
+        from headcheck.suite.laws import LawError, laws_in
 
         _try_device(self.device)
+        try:
+            laws_in(self.laws)
+        except LawError as error:
+            raise SetupError(str(error)) from None
         name = hashlib.sha256(bytes(Path(path).resolve())).hexdigest()[:16]
         return Options(**asdict(self), database=str(cache / name) if cache else None)
 
@@ -38,6 +43,12 @@ def path_objection(path: Path) -> str | None:
     if not path.is_dir() and path.suffix.lower() not in (".py", ".ipynb"):
         return f"{path} is not a .py file, a notebook or a folder. Name the file that holds your code."
     return None
+
+
+def laws_objection(path: Path) -> str | None:
+    return (
+        None if path.is_file() and path.suffix == ".py" else f"There is no .py file {path}. Name the file of your laws."
+    )
 
 
 def _try_device(name: str) -> None:

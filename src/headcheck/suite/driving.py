@@ -1,20 +1,25 @@
-"""Tries one invariant on one subject: on a list of cases, or under Hypothesis."""
+"""Tries one invariant on one subject: on a list of cases, under its state machine, or to shrink a failure."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, fields
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from typing import Any
+
+import hypothesis
+from hypothesis.stateful import run_state_machine_as_test
 
 from ..guard import Timeout, guarded
 from ..harness import Blocked, Case, Crash, Harness, Hollow, NotApplicable, Unbound
 from ..harness.building.recipe import exact_kernels
 from ..harness.errors import DEBUG, Unknown, out_of_time
 from .compare import Mismatch, tolerance
-from .invariant import Invariant
-from .strategies import EXAMPLES, any_case, hypothesis_settings
+from .invariant import Invariant, Machine
+from .shrinking import smallest
+from .strategies import hypothesis_settings
 
 FAILURES = (Mismatch, Crash, Hollow)
+STEPS = 10  # of one run of a state machine
 
 
 @dataclass
@@ -36,54 +41,59 @@ class Trial:
         self.undone: list[str] = []
         self._attempt = Attempt()
         self._unknown: Unknown | None = None
+        self._held: list[Case] = []
 
     def replay(self, cases: Iterable[Case]) -> Attempt:
         """Stop at the first failure. No case is left out for lack of time."""
+        return self._guarded(lambda: self._try_each(cases))
 
-        def loop() -> None:
-            for case in cases:
-                self._try(case)
+    def search(self, cases: Sequence[Case], seed: int | None) -> Attempt:
+        """The cases and then, if the invariant has a state machine, whatever that finds to do with them."""
 
-        return self._guarded(loop)
+        def work() -> None:
+            self._try_each(cases)
+            if self.item.machine is not None and self._held:
+                self._try_each(self._stopped_machine(self.item.machine, seed))
 
-    def explore(self, first: Iterable[Case], examples: int, thorough: bool, seed: int | None) -> Attempt:
-        """Hypothesis draws the cases, after those given, and shrinks one that fails."""
-        import hypothesis
-
-        def search() -> None:
-            for case in first:
-                self._try(case)
-
-            @hypothesis_settings(max(examples - len(EXAMPLES), 1), database=None, phases=["generate", "shrink"])
-            @hypothesis.given(any_case(thorough))
-            def holds(case: Case) -> None:
-                self._try(case)
-
-            try:
-                (holds if seed is None else hypothesis.seed(seed)(holds))()
-            except hypothesis.errors.Flaky:  # the code is not repeatable, and the failure stands
-                assert self._attempt.error is not None
-                raise self._attempt.error from None
-
-        return self._guarded(search)
+        return self._guarded(work)
 
     def shrink(self, case: Case, shows: Callable[[Case], object] = lambda case: True) -> Attempt:
-        """The smallest case that fails in the same way. It serves where Hypothesis did not draw the first one."""
-        best = self.replay([case])
-        kind = type(best.error)
-        for _ in range(2 * (best.failed and self.subject.problem is None)):
-            for name in (field.name for field in fields(Case) if field.name != "seed"):
-                assert best.case is not None
-                for value in _smaller(getattr(best.case, name)):
-                    smaller = best.case.but(**{name: value})
-                    if (
-                        self._lifted(smaller) == smaller
-                        and type((tried := self.replay([smaller])).error) is kind
-                        and shows(smaller)
-                    ):
-                        best = tried
-                        break
-        return best
+        """The smallest case that fails in the same way."""
+        first = self.replay([case])
+        if not first.failed or self.subject.problem is not None:
+            return first
+        attempts = {self._lifted(case): first}
+
+        def fails(candidate: Case) -> bool:
+            if self.subject.problem is not None:
+                return False
+            if candidate not in attempts:
+                attempts[candidate] = self.replay([candidate])
+            return attempts[candidate] is first or (
+                type(attempts[candidate].error) is type(first.error) and bool(shows(candidate))
+            )
+
+        return attempts[smallest(self._lifted(case), self.item.cases.least, fails, self._lifted)]
+
+    def _try_each(self, cases: Iterable[Case]) -> None:
+        for case in cases:
+            self._try(case)
+
+    def _stopped_machine(self, machine: Machine, seed: int | None) -> list[Case]:
+        """The case on which a machine stopped, if one did. The invariant judges it, as it would a stored one."""
+        latest: list[Any] = []
+
+        def start() -> Any:
+            latest[:] = [machine(self.subject, self._held)]
+            return latest[0]
+
+        settings = hypothesis_settings(len(self._held), database=None, phases=["generate"], stateful_step_count=STEPS)
+        factory: Any = start if seed is None else hypothesis.seed(seed)(start)
+        try:
+            run_state_machine_as_test(factory, settings=settings)
+        except (*FAILURES, NotApplicable, hypothesis.errors.Flaky):
+            return [latest[0].case]
+        return []
 
     def _lifted(self, case: Case) -> Case:
         return self.subject.fit(self.item.cases.lift(case))
@@ -105,6 +115,7 @@ class Trial:
             raise
         else:
             self._attempt.examples += 1
+            self._held.append(case)
 
     def _may_refuse(self, case: Case) -> bool:
         """With its own `assert`, code may turn down a size or two masks at once; not a length that it has room for."""
@@ -115,7 +126,7 @@ class Trial:
     def _guarded(self, work: Callable[[], None]) -> Attempt:
         attempt = self._attempt = Attempt()
         self._skipped = NotApplicable("it does not apply to this design")
-        self._unknown = None
+        self._unknown, self._held = None, []
         tolerance.set(self.subject.tolerance)
         undone: list[str] = []
         try:
@@ -135,9 +146,3 @@ class Trial:
         self.undone += undone
         attempt.case = attempt.case or self.subject.probe
         return attempt
-
-
-def _smaller(value: Any) -> list[Any]:
-    if isinstance(value, bool):
-        return [False] * value
-    return [1.0] * (value != 1) if isinstance(value, float) else [n for n in (1, 2, 3, 4, 6, 8) if n < value]

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import inspect
 import runpy
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache
+from typing import Any
 
 from ..folders import PROPERTIES
 from ..harness import Case, Harness
@@ -15,6 +16,7 @@ from .strategies import Cases
 
 EVERY_KIND = KINDS
 Property = Callable[[Harness, Case], None]
+Machine = Callable[[Harness, Sequence[Case]], Any]  # a Hypothesis state machine, whose `case` holds its steps so far
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +28,7 @@ class Invariant:
     needs: tuple[str, ...]
     fault: str | None
     marks: tuple[str, ...]
+    machine: Machine | None = None
 
     @property
     def name(self) -> str:
@@ -54,14 +57,16 @@ def invariant(
     needs: str | Iterable[str] = (),
     fault: str | None = None,
     marks: Iterable[str] = (),
+    machine: Machine | None = None,
 ) -> Callable[[Property], Invariant]:
     """Declare a property of some kinds of component.
 
     when    the designs of which it is true; for others it is skipped
     needs   checks whose failure makes this one meaningless; every check needs "runs"
     fault   the fault that a mismatch here confirms by itself. If that is a warning, the check still passes
+    machine searches for an order of calls that breaks it, after the cases have been tried
     """
-    return lambda function: Invariant(function, _tuple(of), when, cases, _tuple(needs), fault, tuple(marks))
+    return lambda function: Invariant(function, _tuple(of), when, cases, _tuple(needs), fault, tuple(marks), machine)
 
 
 def _tuple(names: str | Iterable[str]) -> tuple[str, ...]:

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ..forms import Layer
 from ..forms.mask import written_fills
-from ..harness import Harness, Inputs, NotApplicable, Unit
+from ..harness import Case, Harness, Inputs, NotApplicable, Unit
 from ..harness.case import WINDOW
 from ..harness.text import names
 from ..harness.text.syntax import nodes, word
@@ -27,6 +27,11 @@ def known_layers(unit: Unit, *stages: str, inputs: Inputs | None = None) -> list
     if not layers:
         raise NotApplicable("its attention has a form of its own")
     return layers
+
+
+def with_something_hidden(subject: Harness, case: Case) -> Unit:
+    """A case that hides nothing gets a mask or, for code that takes none, is made causal."""
+    return subject.build(case if case.causal or case.masked else case.but(masked=True, causal=not subject.masks))
 
 
 def hiding_layers(unit: Unit) -> list[Layer]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ..harness import Case, Crash, NotApplicable, Unbound
@@ -22,7 +22,7 @@ from ..training.schedules import Schedule
 from ..training.updates import joined
 from .compare import Mismatch, tolerance
 from .invariant import Invariant
-from .strategies import EXAMPLES, any_case, hypothesis_settings
+from .shrinking import smallest
 
 __all__ = [
     "TRAINING_KINDS", "Activation", "Backward", "Batcher", "Clip", "Crash", "Dropout", "Embedding", "Linear", "Loss",
@@ -50,24 +50,22 @@ class Search:
             for case in cases[: self.part.most_cases]:
                 self._try(case)
 
-    def explore(self, examples: int, thorough: bool, seed: int | None) -> None:
-        """The explicit cases, and then Hypothesis's. A failure among the first is kept unless it finds a smaller."""
-        import hypothesis
+    def shrink(self) -> None:
+        """Put the smallest case that fails in the same way in place of the one that was found."""
+        first, failures = self.failure, dict[Case, Failure | None]()
 
-        self.replay(EXAMPLES)
-        left = min(examples, self.part.most_cases or examples) - len(EXAMPLES)
-        first = self.failure
+        def fails(case: Case) -> bool:
+            self.failure = None
+            self.replay([case])
+            failures[case] = self.failure
+            return first is not None and self.failure is not None and type(self.failure.error) is type(first.error)
 
-        @hypothesis_settings(max(left, 1), database=None, phases=["generate", "shrink"])
-        @hypothesis.given(any_case(thorough))
-        def holds(case: Case) -> None:
-            self._try(case, lambda error: first is None or type(error) is type(first.error))
+        if first is not None:
+            self.failure = (
+                failures.get(smallest(first.case, self.item.cases.least, fails, self.item.cases.lift)) or first
+            )
 
-        with contextlib.suppress(Mismatch, Crash, hypothesis.errors.Flaky):
-            if left > 0:
-                (holds if seed is None else hypothesis.seed(seed)(holds))()
-
-    def _try(self, case: Case, counts: Callable[[Exception], bool] = lambda error: True) -> None:
+    def _try(self, case: Case) -> None:
         case = self.item.cases.lift(case)
         self.part.caller.reseed(case.seed)
         tolerance.set(TOLERANCE)
@@ -78,7 +76,7 @@ class Search:
         except (Mismatch, Crash) as error:
             if isinstance(error, Crash) and not self.part.owns(error):
                 self.skipped = f"it does not take the input that headcheck thought of ({error})"
-            elif counts(error):
+            else:
                 self.failure = Failure(case, error)
                 raise
         else:

@@ -24,8 +24,12 @@ def draw_input(unit: Unit, cross: bool) -> Inputs:
 
     def stream(length: int, *shape: int) -> Tensor:
         if subject.signature.tokens:
-            return torch.randint(FIRST_TOKEN, subject.limits.vocabulary, (case.batch, length), generator=generator)
-        return case.magnitude * torch.randn(case.batch, length, *shape, generator=generator, dtype=torch.float64)
+            drawn = torch.randint(FIRST_TOKEN, subject.limits.vocabulary, (case.batch, length), generator=generator)
+        else:
+            drawn = case.magnitude * torch.randn(case.batch, length, *shape, generator=generator, dtype=torch.float64)
+        for position in sorted(case.repeats) if not subject.signature.image else ():
+            drawn[:, position : position + 1] = drawn[:, position - 1 : position]
+        return drawn
 
     shapes = {"softmax": (case.keys,), "table_block": (case.keys, widths["x"])}
     x = stream(*subject.signature.image or (case.length, *shapes.get(subject.kind, (widths["x"],))))
@@ -50,7 +54,7 @@ def draw_masks(unit: Unit, inputs: Inputs, forms: Sequence[MaskForm]) -> Inputs:
         over_itself = role == "self" and not form.is_padding
         carries_causal = over_itself and inputs.causal and subject.causal_by_mask
         if form in forms or carries_causal or (subject.needs_masks and form.argument in subject.signature.required):
-            mask = form.draw(len(inputs.x), queries, keys, unit.case.seed) | (form not in forms)
+            mask = form.draw(len(inputs.x), queries, keys, unit.case) | (form not in forms)
             # Code that is causal when given no mask may use the caller's in place of its own.
             masks[form] = mask.tril() if carries_causal or (over_itself and subject.causal == "always") else mask
     return inputs.but(masks=masks)

@@ -78,17 +78,26 @@ class Inputs:
     def changed_samples(self, samples: slice) -> Inputs:
         return self.each(lambda old: self._mixed(old, samples))
 
+    def changed_padding(self) -> Inputs:
+        """Other values at every position that a padding mask marks."""
+        streams = self.streams
+        for form, mask in ((form, mask) for form, mask in self.masks.items() if form.is_padding):
+            for name in {"x"} if form.reach == ("self",) and not self.direct else streams.keys() - {"x"}:
+                streams[name] = self._mixed(streams[name], ~mask[:, 0].expand(len(self.x), -1))
+        return self.but(**streams)
+
     def between(self, start: int, stop: int) -> Inputs:
         """A stretch of the sequence. It is for inputs with no mask."""
         return self.each(lambda stream: stream[:, start:stop], own=True)
 
-    def first_sample_unpadded(self) -> Inputs:
+    def unpadded(self, sample: int) -> Inputs:
+        """One sample alone, without its padding."""
         lengths = {
-            "x" if form.reach == ("self",) else "memory": int(mask[0, 0].sum())
+            "x" if form.reach == ("self",) else "memory": int(mask[sample % len(mask), 0].sum())
             for form, mask in self.masks.items()
             if form.is_padding
         }
-        return self.but(**{name: stream[:1, : lengths.get(name)] for name, stream in self.streams.items()})
+        return self.but(**{name: x[sample : sample + 1, : lengths.get(name)] for name, x in self.streams.items()})
 
     def scaled(self, factor: float) -> Inputs:
         return self.each(lambda stream: stream * factor if stream.is_floating_point() else stream)

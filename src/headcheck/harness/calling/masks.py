@@ -8,6 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..case import Case
+
 ENCODINGS = {
     "keep": lambda mask: mask,
     "hide": lambda mask: ~mask,
@@ -37,16 +39,19 @@ class MaskForm:
     def is_padding(self) -> bool:
         return "q" not in self.shape
 
-    def draw(self, batch: int, queries: int, keys: int, seed: int) -> Tensor:
-        """A random mask that this form can express. The first key stays visible, so no row is empty."""
-        generator = torch.Generator().manual_seed(seed)
-        samples = batch if "b" in self.shape else 1
-        if self.is_padding:
-            lengths = 1 + (keys - 2 - torch.arange(samples) + seed // 2) % keys
-            lengths = keys - (keys - lengths) % ((self.most_padding or keys) + 1)
-            return (torch.arange(keys) < lengths[:, None])[:, None]
-        visible = torch.rand(samples, queries, keys, generator=generator, dtype=torch.float64) < 0.5
-        return visible | (torch.arange(keys) == 0) | torch.eye(queries, keys, dtype=torch.bool)
+    def draw(self, batch: int, queries: int, keys: int, case: Case) -> Tensor:
+        """The case's mask, as this form can express it. The first key stays visible, so no row is empty."""
+        samples, first = batch if "b" in self.shape else 1, torch.arange(keys) == 0
+        if not self.is_padding:
+            return _visible(case, samples, queries, keys) | first | torch.eye(queries, keys, dtype=torch.bool)
+        if case.gaps and self.encoding != "lengths" and not self.most_padding:
+            return _visible(case, samples, 1, keys) | first
+        if case.padding is None:
+            lengths = 1 + (keys - 2 - torch.arange(samples) + case.seed // 2) % keys
+        else:
+            lengths = keys - torch.tensor([*case.padding, *[0] * samples][:samples]).clamp(max=keys - 1)
+        lengths = keys - (keys - lengths) % ((self.most_padding or keys) + 1)
+        return (torch.arange(keys) < lengths[:, None])[:, None]
 
     def render(self, mask: Tensor, batch: int, heads: int, queries: int) -> Tensor:
         if self.encoding == "lengths":
@@ -54,6 +59,15 @@ class MaskForm:
         sizes = {"b": batch, "h": heads, "q": queries, "k": mask.shape[-1]}
         spread = mask[:, None].expand(*(sizes[axis] if axis in self.shape else 1 for axis in "bhqk"))
         return ENCODINGS[self.encoding](spread.reshape([sizes.get(axis, 1) for axis in self.shape]).clone())  # type: ignore[no-any-return]
+
+
+def _visible(case: Case, samples: int, queries: int, keys: int) -> Tensor:
+    """Each sample starts at another of the case's rows, so that no two have the same mask."""
+    if case.hidden is None:
+        generator = torch.Generator().manual_seed(case.seed)
+        return torch.rand(samples, queries, keys, generator=generator, dtype=torch.float64) < 0.5
+    rows = torch.tensor([[not row >> key & 1 for key in range(keys)] for row in case.hidden or (0,)])
+    return rows[(torch.arange(samples)[:, None] + torch.arange(queries)) % len(rows)]
 
 
 def shape_of(given: Any, batch: int, heads: int) -> str | None:

@@ -55,13 +55,18 @@ def in_pieces(unit: Unit, inputs: Inputs, cuts: Sequence[int]) -> Tensor:
     with emptied(unit):
         cache = empty_cache(unit)
         for start, stop in pairwise([0, *cuts]):
-            piece = piece_of(unit, inputs, start, stop, cache)
-            result, _ = unit.run(piece)
-            outputs.append(to_ours(unit, unit.output_in(result), piece))
-            cache = next_cache(result, cache)
+            output, cache = fed(unit, inputs, start, stop, cache)
+            outputs.append(output)
     if any(output.ndim != outputs[0].ndim for output in outputs):
         raise Hollow("With a cache, its output has another shape.")
     return torch.cat(outputs, dim=1)
+
+
+def fed(unit: Unit, inputs: Inputs, start: int, stop: int, cache: Any) -> tuple[Tensor, Any]:
+    """The outputs for one piece, and the cache for the next."""
+    piece = piece_of(unit, inputs, start, stop, cache)
+    result, _ = unit.run(piece)
+    return to_ours(unit, unit.output_in(result), piece), next_cache(result, cache)
 
 
 def piece_of(unit: Unit, inputs: Inputs, start: int, stop: int, cache: Any) -> Inputs:
@@ -88,16 +93,19 @@ def _is_scalar(value: Any) -> bool:
     return value is None or isinstance(value, (int, float)) or getattr(value, "ndim", None) == 0
 
 
+def reset(unit: Unit) -> None:
+    """Call whatever the code offers to empty a cache that it keeps inside."""
+    owner = unit.instance.owner
+    with unit.running():
+        for name in dir(type(owner)):
+            if names.matches("(reset|clear)(kv)?(caches?)?", name):
+                getattr(owner, name)()
+
+
 @contextmanager
 def emptied(unit: Unit) -> Iterator[None]:
-    owner = unit.instance.owner
-    resets = [getattr(owner, name) for name in dir(type(owner)) if names.matches("(reset|clear)(kv)?(caches?)?", name)]
     try:
-        with unit.running():
-            for reset in resets:
-                reset()
+        reset(unit)
         yield
     finally:
-        with unit.running():
-            for reset in resets:
-                reset()
+        reset(unit)
