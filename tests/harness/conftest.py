@@ -25,10 +25,10 @@ def rewritten(source="gpt.py", edits=(), keep=None, more=""):
 def check(tmp_path):
     """The report on a source from sources/, after `rewritten`. With `beside`, on a folder that also holds those."""
 
-    def check(beside=None, seconds=300, **changes):
+    def check(beside=None, seconds=300, cases=EXAMPLES, **changes):
         for name, text in {"model.py": rewritten(**changes), **(beside or {})}.items():
             (tmp_path / name).parent.mkdir(exist_ok=True)
             (tmp_path / name).write_text(text, encoding="utf-8")
-        return examine(tmp_path if beside else tmp_path / "model.py", Options(cases=EXAMPLES, seconds=seconds))
+        return examine(tmp_path if beside else tmp_path / "model.py", Options(cases=cases, seconds=seconds))
 
     return check

@@ -173,3 +173,18 @@ def test_what_lies_about_in_a_folder_changes_nothing(check):
         "from logs import log_level\n\nclass Attention(nn.Module):\n    a = log_level()\n",
     ]
     assert check(beside=beside, edits=[used]).status == "passed"
+
+
+def test_a_model_whose_blocks_are_not_defined_yet_fails(check):
+    [error] = check(keep=["GPT"], edits=[["class GPT", "class Net"], ["[Block(", "[DecoderBlock("]]).findings
+    assert error.fault == "crash" and "DecoderBlock" in error.message
+
+
+def test_a_default_that_the_code_allows_for_and_stops_on_is_blamed(check):
+    edits = [
+        ["(self, x):\n        q,", "(self, x, mask=None):\n        mask = mask.bool()\n        q,"],
+        ["        weights =", "        future = future if mask is None else mask\n        weights ="],
+        ["self.first(x))", "self.first(x), torch.ones(x.shape[1], x.shape[1]).triu(1))"],
+    ]
+    found = check(keep=["Attention", "Block"], edits=edits).findings[0]
+    assert (found.fault, found.code) == ("crash", "mask = mask.bool()")

@@ -104,6 +104,7 @@ def _rows(part: Norm) -> Tensor:
     return noise(tuple(part.source.data.shape)) + 0.7
 
 
+@torch.no_grad()
 def _bare(part: Norm, x: Tensor) -> Tensor:
     """Its output with every gain at 1 and every bias at 0."""
     neutral: dict[Value, Array] = {}

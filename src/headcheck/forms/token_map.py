@@ -30,8 +30,16 @@ def judge(part: FeedForward, frame: Frame) -> Iterator[Verdict]:
             mixing = next(op for op in part.ops if not treats_rows_alone(part.source, op.outputs[:1]))
             yield broken("token map", "From this step on, a token's result depends on other tokens.", mixing)
         return
-    for down in part.downs:
+    for down in [] if _ends_in_a_gate(part) else part.downs:
         yield from _activation_slips(part, flowing_into([down.source], {part.source}), down.ops[0])
+
+
+def _ends_in_a_gate(part: FeedForward) -> bool:
+    """Its last layers are the two halves of a gate, and their product bends."""
+    products = (op for op in part.ops if op.name == "mul" and len(op.live_inputs) == 2)
+    gates = (op for op in products if op.inputs[0].data.shape == op.inputs[1].data.shape)
+    several = len(part.downs) > 1 and part.ranking is None
+    return several and any(op.index > down.ops[0].index for op in gates for down in part.downs[-1:])
 
 
 def _reads_columns(op: Op, part: FeedForward) -> bool:

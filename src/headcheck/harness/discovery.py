@@ -25,6 +25,7 @@ from .harness import Harness
 from .intent.at_work import OF_THE_WHOLE, between_projection_and_scores, kind_at_work, takes_a_side_stream
 from .intent.classifying import NoComponent
 from .intent.guessing import attends, guess_kind, only_drives, takes_images
+from .probing.blaming import fails_on_its_default
 from .probing.builders import builder_for
 from .probing.calls import find_calling, first_limits
 from .probing.learning import learn
@@ -199,8 +200,8 @@ class _Explorer:
     def _excuse(self, subject: Harness, meant: str) -> str:
         """Why a definition that could not be bound is no loss, if it is none."""
         definition, problem = subject.definition, subject.problem
-        endless = isinstance(getattr(problem, "error", None), Timeout)
-        if isinstance(problem, (Crash, Unbound)) and not (subject.runs or endless) and definition in self.executed:
+        certain = isinstance(getattr(problem, "error", None), Timeout) or fails_on_its_default(subject)
+        if isinstance(problem, (Crash, Unbound)) and not (subject.runs or certain) and definition in self.executed:
             return "checked as a part of the model that uses it"
         if subject.root is not None:
             return ""

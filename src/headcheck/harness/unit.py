@@ -23,7 +23,7 @@ from .case import Case, Size
 from .errors import Blocked, Crash, Hollow, NotApplicable, learner_code
 from .framing import judge
 from .instance import Instance, make_instance
-from .weights import modules_in, walk
+from .weights import modules_in, statistics_kept, walk
 
 if TYPE_CHECKING:
     from .harness import Harness
@@ -146,7 +146,8 @@ class Unit:
         try:
             for module in modules:
                 module.training = True
-            yield
+            with statistics_kept(modules):
+                yield
         finally:
             for module in modules:
                 module.training = False

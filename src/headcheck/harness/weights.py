@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -81,6 +82,21 @@ def leave_training_mode(root: Any) -> None:
         for name, value in list(getattr(holder, "__dict__", {}).items()):
             if value is True and names.role_in(names.ARGUMENTS, name) == "training":
                 vars(holder)[name] = False
+
+
+@contextmanager
+def statistics_kept(modules: list[nn.Module]) -> Iterator[None]:
+    """A call in training mode may update running statistics, such as a router's balancing bias. They are put back."""
+    tables = [getattr(module, kind, {}) for module in modules for kind in ("_buffers", "_parameters")]
+    held = [(table, name, one) for table in tables for name, one in table.items() if one is not None and one.ndim < 2]
+    saved = [one.detach().clone() for _, _, one in held]
+    try:
+        yield
+    finally:
+        for (table, name, one), numbers in zip(held, saved, strict=True):
+            table[name] = one
+            if not torch.equal(one, numbers):
+                one.data.copy_(numbers)
 
 
 def weights_of(root: Any, parent: Any = None) -> list[Weight]:

@@ -261,7 +261,9 @@ class _Reader:
             return
         if step.shortcut == "normed" and self.may_lead and not self.chain.steps:
             self.chain.lead, step.pre, step.shortcut = step.pre, None, "stream"
-        if not step.norms:
+        # In a post-norm stack, a sublayer may bring one more norm of its own.
+        amid_post = bool(self.chain.steps) and self.chain.steps[-1].post and step.part is not self.parts[-1]
+        if not step.norms or amid_post:
             step.post, self.stream = post, {post.output: 1.0}
 
     def _using(self, term: Value) -> list[tuple[Sum, Value, bool]]:

@@ -36,9 +36,8 @@ def infer_roles(recipe: Recipe, size: Size) -> Recipe:
 def _roles(recipe: Recipe, size: Size, base: dict[str, int], shapes: Shapes, known: set[str]) -> dict[str, str | int]:
     hints: dict[str, str | int] = {}
     for name, value in base.items():
-        others = (_shapes(recipe.but({**base, name: other}), size) for other in (value * 2, value // 2))
-        changed = next((found for found in others if found is not None), None)
-        role = None if changed is None else _role(shapes, changed)
+        others = ((_shapes(recipe.but({**base, name: other}), size), other) for other in (value * 2, value // 2))
+        role = next((_role(shapes, found, other > value) for found, other in others if found is not None), None)
         if role == "nothing" and value > max(32, size.width):  # the code's own number costs nothing, so it stays
             role = None
         if role == "nothing":  # the number of heads is the one size that changes no shape
@@ -47,14 +46,18 @@ def _roles(recipe: Recipe, size: Size, base: dict[str, int], shapes: Shapes, kno
             role = None
         if "width" not in {*known, *hints.values()} and value == size.width and role in (*known, "context"):
             role = "width"  # nothing else can be
-        hints[name] = value if role is None or (role in known and role not in ("hidden", "vocabulary")) else role
+        hints[name] = (
+            value if role is None or (role in known and role not in ("hidden", "vocabulary", "divisor")) else role
+        )
     return hints
 
 
-def _role(before: Shapes, after: Shapes) -> str:
+def _role(before: Shapes, after: Shapes, grew: bool) -> str:
     changed = [name for name in before if after.get(name, before[name]) != before[name]]
     if len(before) != len(after):
         return "heads" if changed else "layers"
+    if changed and all(sum(after[name]) < sum(before[name]) for name in changed) == grew:
+        return "divisor"
     tables = [name for name in before if name.startswith("table")]
     matrices = [name for name in before if name.startswith("weight") and len(before[name]) > 1]
     if not changed:

@@ -7,6 +7,7 @@ import copy
 import dataclasses
 import inspect
 from collections.abc import Callable, Collection, Iterable
+from enum import Enum
 from typing import Any
 
 import torch
@@ -23,26 +24,17 @@ from .vocabulary import Vocabulary, is_vocabulary
 
 NOTHING: Any = inspect.Parameter.empty
 SIZES = (
-    "width",
-    "heads",
-    "kv_heads",
-    "head_size",
-    "hidden",
-    "layers",
-    "vocabulary",
-    "context",
-    "window",
-    "multiple",
-    "experts",
-    "active_experts",
-    "expert_groups",
-    "patch",
-    "image",
-    "patches",
-)
+    "width", "heads", "kv_heads", "head_size", "hidden", "layers", "vocabulary", "context", "window", "multiple",
+    "experts", "active_experts", "expert_groups", "patch", "image", "patches", "divisor",
+)  # fmt: skip
 IMAGE_SIZES = ("patch", "image", "patches", "colours")
 # The code's own formula for these is kept, since it may be what is wrong.
 DERIVABLE = ("head_size", "hidden", "kv_heads")
+# The other roles whose own value is replaced, if it is of such a type.
+TYPES = {
+    "dropout": (float, int), "capacity": (float, int), "causal": (bool,), "device": (str, torch.device),
+    "dtype": (torch.dtype,),
+}  # fmt: skip
 # Only where the code has no value of its own.
 FALLBACKS = {
     "eps": 1e-5, "pad": 0, "special": 2, "bias": True, "layer_id": 0, "base": 10000.0, "classes": 3, "ratio": 2,
@@ -95,6 +87,7 @@ class Supplier:
             "hidden": 2 * size.width, "layers": size.layers, "vocabulary": VOCABULARY, "context": size.context,
             "experts": 4, "active_experts": 2, "expert_groups": 1, "patch": 4, "image": 12, "patches": 9,
             "window": WINDOW, "multiple": 2, "batch": 8, "device": device, "causal": size.causal,
+            "divisor": size.heads // groups, "capacity": 8.0,  # room for every token, so that no expert drops one
             "dropout": 0.25 if size.flavour == "fresh" else 0.0, "dtype": torch.get_default_dtype(),
         }  # fmt: skip
 
@@ -108,8 +101,8 @@ class Supplier:
 
     def _usual(self, name: str, own: Any, among: Iterable[str], short: bool) -> Any:
         role = self.hints.get(name) or names.setting_role(name, among, short)
-        if "*image" in self.hints and names.matches(names.COLOURS, name):
-            role = "colours"
+        if "*image" in self.hints and type(own) is not float:
+            role = names.image_role(name, among) or role
         if role in IMAGE_SIZES and type(own) is int and (self.hints.get("*image") != "small" or role == "colours"):
             self.defaults.setdefault(role, own)
             return own
@@ -141,8 +134,7 @@ class Supplier:
             return role == "kv_heads"
         if role in SIZES or role == "batch":
             return own is None or (type(own) is int and not (role in ("heads", "layers") and own > 256))
-        kinds = {"dropout": (float, int), "causal": (bool,), "device": (str, torch.device), "dtype": (torch.dtype,)}
-        return type(own) in kinds.get(role, ())
+        return type(own) in TYPES.get(role, ())
 
     def choose(self, name: str, value: Any, derived: bool) -> Any:
         """For `Program.instantiate`: the value of a global."""
@@ -203,6 +195,8 @@ class Supplier:
         name, own = parameter.name, parameter.default
         note = getattr(parameter.annotation, "__name__", str(parameter.annotation)).rpartition(".")[2]
         declared = self._class(self.outline.named(note, self.root))
+        if own is NOTHING and declared and issubclass(declared, Enum):
+            return next(iter(declared))
         handed = self._class(self.outline.handed_in(owner).get(name)) if owner and own is NOTHING else None
         if handed is not None and depth < 3:
             return self._part(handed, depth + 1)
@@ -235,9 +229,11 @@ class Supplier:
                 )
         sizes = [other for other in among if not (owner and counts_tokens(owner.node, other))]
         value = self.value(name, own, sizes, short=True)
-        if value is NOTHING and note in ("bool", "float"):
+        is_unread = depth > 0 and owner and names.matches(names.CONFIGS, owner.name) and note in ("str", "int")
+        is_unread = is_unread and name not in self.outline.fields(self.root)
+        if value is NOTHING and (note in ("bool", "float") or is_unread):  # a config also holds the data's settings
             del self.strange[name]
-            return False if note == "bool" else 0.0
+            return {"bool": False, "float": 0.0, "str": "", "int": 1}[note]
         return value
 
     def _part(self, kind: type, depth: int) -> Any:

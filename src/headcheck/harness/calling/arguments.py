@@ -33,7 +33,10 @@ def arguments(unit: Unit, inputs: Inputs) -> tuple[dict[str, Any], dict[str, Arr
     """The keyword arguments, and the streams among them."""
     signature = unit.subject.signature
     lay_out = LAYOUTS[signature.layout][0]
-    streams = {name: to_theirs(unit, lay_out(stream, unit.heads)) for name, stream in _padded(inputs).items()}
+    ours = _padded(inputs)
+    if signature.drops_last:
+        ours["x"] = torch.cat([ours["x"], ours["x"][:, -1:]], dim=1)
+    streams = {name: to_theirs(unit, lay_out(stream, unit.heads)) for name, stream in ours.items()}
     if signature.layout == "one query, flat":
         streams["x"] = streams["x"][:, 0]
     keys = streams.get("memory", streams["x"])

@@ -59,5 +59,7 @@ def meant_to_be_causal(subject: Harness, anatomy: Anatomy | None, asked: bool | 
     crossing = bool(subject.signature.having("memory")) and subject.kind != "decoder_block"
     named = names.matches(names.CAUSAL_PARTS, subject.definition.name) or subject.kind == "decoder_block"
     from_outside = (inherited or (asked and not subject.weightless)) and not subject.masks  # its caller may be at fault
-    meant = must or named or (not crossing and ((triangle and not subject.windowed) or from_outside))
+    if triangle:  # two triangles also make a window that looks both ways
+        triangle = not (subject.windowed or any(layer.window for layer in subject.build(subject.probe).judged().layers))
+    meant = must or named or (not crossing and (triangle or from_outside))
     return subject.but(causal="always") if meant else subject

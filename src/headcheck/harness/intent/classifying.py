@@ -107,7 +107,8 @@ def _predicts_next_token(unit: Unit, anatomy: Anatomy) -> bool:
     said = subject.recipe.outline.vocabulary(subject.definition)
     is_encoder = names.matches(".*(bert|encoder|masked|classif).*", subject.definition.name)
     builds_triangle = bool(said & {"tril", "triu", names.CAUSAL_MASK_MAKER}) and scores_tokens and not is_encoder
-    return generates or builds_triangle or names.matches(names.NEXT_TOKEN_MODELS, subject.definition.name)
+    steps = scores_tokens and bool(subject.signature.having("offset", "cache"))  # only generation goes step by step
+    return generates or steps or builds_triangle or names.matches(names.NEXT_TOKEN_MODELS, subject.definition.name)
 
 
 def _why_not(unit: Unit, anatomy: Anatomy, meant: str) -> Exception:

@@ -122,7 +122,7 @@ def guess_kind(outline: Outline, definition: Definition, factory: Definition | N
     maker = factory or definition
     said, parts = words(definition.node), [part for part in outline.closure(maker) if part not in (maker, definition)]
     inner = {names.role_in(names.KINDS, part.name) for part in parts}
-    inner |= _handed_in(definition)
+    inner |= _handed_in(definition) | {names.role_in(names.KINDS, name) for name in outline.undefined(definition)}
     holds_attention = any(map(attends, (definition, *parts))) or bool(inner & {"attention", "head", "multi_head"})
     library = bool(outline.vocabulary(definition) & LIBRARY_BLOCKS) or _uses_library_model(definition)
     holds_blocks = library or holds_attention or "block" in inner

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import re
 
 from ..building.supply import NOTHING
@@ -9,7 +10,7 @@ from ..case import PROBE
 from ..errors import Blocked, Crash, Hollow, Unbound
 from ..harness import Harness
 from ..text import names
-from ..text.syntax import words
+from ..text.syntax import nodes, word, words
 
 Failure = Crash | Hollow | Unbound | Blocked
 
@@ -29,6 +30,17 @@ def blamed(subject: Harness, failure: Failure) -> Failure:
     if not failure.spots or (not certain and _may_be_a_guess(subject, failure)):
         return Unbound(f"headcheck found no way to call it. Its best guess ended in {failure}.")
     return failure
+
+
+def fails_on_its_default(subject: Harness) -> bool:
+    """Its mask may be left out, and the code itself allows for None; yet it stops on None."""
+    crash = subject.problem
+    optional = set(subject.signature.having("mask")) - subject.signature.required
+    if not isinstance(crash, Crash) or "'NoneType' object" not in str(crash) or not crash.spots:
+        return False
+    holder = subject.recipe.outline.holding(crash.spots[-1])
+    tests = (node for node in nodes(holder.node) if isinstance(node, ast.Compare)) if holder else ()
+    return any(word(test.left) in optional and ast.unparse(test.comparators[0]) == "None" for test in tests)
 
 
 def _lacking(subject: Harness, error: BaseException) -> str:

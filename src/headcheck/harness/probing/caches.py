@@ -5,7 +5,9 @@ from __future__ import annotations
 from itertools import product
 from typing import Any
 
-from ...forms import agree
+import torch
+
+from ...forms import agree, tolerance_for
 from ..building.supply import parameters
 from ..errors import Crash, Hollow, Unbound
 from ..harness import Cache, Harness
@@ -37,6 +39,9 @@ def find_cache(subject: Harness) -> Harness:
             crashes.append((candidate, crash))
         except (Hollow, Unbound, IndexError):
             continue
+    if not working and subject.recipe.dtype != torch.float32 and any("Double" in str(crash) for _, crash in crashes):
+        narrow = subject.recipe.but({}, torch.float32)  # its cache is always made in float32
+        return find_cache(subject.but(recipe=narrow, tolerance=max(subject.tolerance, tolerance_for(["float32"]))))
     found = working or [candidate for candidate, _ in crashes if _is_surely_its_way(candidate)]
     if found or not signature.having("cache", "use_cache") or _is_left_over(subject):
         return found[0] if found else subject

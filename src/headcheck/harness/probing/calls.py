@@ -11,11 +11,12 @@ from ...tracing import Call
 from ..building.inference import infer_roles
 from ..building.recipe import Recipe
 from ..case import CONTEXTS, PROBE, Case, Size
-from ..errors import Blocked, Crash, Hollow, NotApplicable, TooLarge, Unbound
+from ..errors import RUN_FAILURES, Blocked, Crash, Hollow, NotApplicable, TooLarge, Unbound
 from ..harness import Harness, Limits
 from ..intent.guessing import halves, has_waves, rotary_step
 from ..text import names
 from ..text.syntax import words
+from ..unit import Unit
 from .blaming import Failure, blamed
 from .trying import tried
 from .ways import ways_to_call
@@ -50,8 +51,11 @@ def find_calling(subject: Harness, call: Call | None = None) -> Harness:
                 break
         if working:
             first = failures[0][1] if failures and case != subject.limits.apply(PROBE) else None
-            stumble = first if isinstance(first, Crash) and not first.refusal else None
             found = min(working, key=lambda pair: pair[0])[1]
+            if case in _wider_heads(subject) and _runs_at(found, 3 * case.head_size):
+                step = 4 if _runs_at(found, 12) else case.head_size
+                return found.but(runs=True, limits=replace(found.limits, step=step))
+            stumble = first if isinstance(first, Crash) and not first.refusal else None
             if first and not stumble and case.head_size == _own_head_size(recipe) != PROBE.head_size:
                 found = found.but(limits=replace(found.limits, head_size=case.head_size))  # it refuses others
             return found.but(runs=True, stumble=stumble)
@@ -82,6 +86,7 @@ def _trials(subject: Harness) -> Iterator[tuple[Recipe, Case]]:
             if hints.keys() & {*used, *recipe.hints} or ("*weights" in hints and not subject.definition.is_class):
                 yield recipe.but(hints), probe
         yield recipe.but({}, torch.float32), probe
+        yield from ((recipe, case) for case in _wider_heads(subject))
     for case in (
         probe.but(keys=probe.length),
         probe.but(length=CONTEXTS[0], keys=CONTEXTS[0]),
@@ -92,6 +97,22 @@ def _trials(subject: Harness) -> Iterator[tuple[Recipe, Case]]:
     if subject.root is None and not recipe.is_live:
         yield from ((recipe, probe.but(heads=heads, head_size=size)) for heads, size in _typed_sizes(subject, recipe))
     yield recipe, probe.but(batch=1)
+
+
+def _wider_heads(subject: Harness) -> list[Case]:
+    """Code that turns pairs of channels in a half or a quarter of each head needs heads that can be cut so."""
+    probe = subject.limits.apply(PROBE)
+    cuts = subject.root is None and subject.limits.step == 2 and not subject.recipe.is_live
+    return [probe.but(head_size=size) for size in (8, 16) if cuts and size != probe.head_size]
+
+
+def _runs_at(subject: Harness, head_size: int) -> bool:
+    try:
+        unit = Unit(subject, subject.in_layout(subject.probe.but(head_size=head_size)))
+        unit.run(unit.input())
+    except RUN_FAILURES:
+        return False
+    return True
 
 
 def _typed_sizes(subject: Harness, recipe: Recipe) -> list[tuple[int, int]]:

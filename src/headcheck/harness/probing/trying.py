@@ -23,7 +23,7 @@ def tried(subject: Harness) -> tuple[int, Harness]:
     """How far from right the code looks when it is called in this way, and what that call has shown."""
     if subject.root is None and subject.signature.tokens:
         subject = subject.but(limits=replace(subject.limits, vocabulary=_vocabulary(subject)))
-    subject = _with_targets(subject)
+    subject = _with_spare_token(_with_targets(subject))
     if index := _result_index(Unit(subject, subject.in_layout(subject.probe))):
         subject = subject.but(signature=subject.signature.but(result=index))
     unit, layout = Unit(subject, subject.in_layout(subject.probe)), subject.signature.layout
@@ -66,15 +66,25 @@ def _with_targets(subject: Harness) -> Harness:
     return subject.but(signature=signature.but(fixed=signature.fixed | {"targets": 1}))
 
 
+def _with_spare_token(subject: Harness) -> Harness:
+    """Some models take the whole target, and cut its last token off themselves."""
+    if not subject.is_model or not subject.signature.tokens:
+        return subject
+    unit = Unit(subject, subject.in_layout(subject.probe))
+    short = (unit.case.batch, unit.case.length - 1)
+    if not any(array.shape[:-1] == short for array in results_in(unit.run(unit.input())[0])):
+        return subject
+    if subject.kind != "encoder_decoder" or subject.signature.having("mask", "targets"):
+        raise Unbound("It drops its last token itself. Shift the targets outside `forward` to have it checked.")
+    return subject.but(signature=subject.signature.but(drops_last=True))
+
+
 def _result_index(unit: Unit) -> int:
     """Among several results: a model's scores for its vocabulary, or else the first that is no table of weights."""
     arrays, case = results_in(unit.run(unit.input())[0]), unit.case
     if not unit.subject.is_model:
         return next((at for at, array in enumerate(arrays) if array.shape[-1] not in (1, case.length, case.keys)), 0)
-    index = next((at for at, array in enumerate(arrays) if unit.subject.limits.vocabulary in array.shape[1:]), 0)
-    if arrays and arrays[index].shape[:-1] == (case.batch, case.length - 1):
-        raise Unbound("It drops its last token itself. Shift the targets outside `forward` to have it checked.")
-    return index
+    return next((at for at, array in enumerate(arrays) if unit.subject.limits.vocabulary in array.shape[1:]), 0)
 
 
 def _vocabulary(subject: Harness) -> int:

@@ -16,21 +16,23 @@ SETTINGS = {
     "active_experts": f"{_COUNT}(experts?pertok(en)?s?|(active|activated|selected)experts?|moetopk|topkexperts?)",
     "experts": f"{_COUNT}(local|routed|moe)?experts?",
     "expert_groups": f"{_COUNT}(expert|limited)groups?|topkgroups?|ngroup",
+    "capacity": ".*capacityfactor(train|eval)?",
+    "divisor": "nrep|(gqa|kv)(ratio|repeats?|groupsize)|(num|n)?(queries|heads|qheads)per(kv|group)(heads?)?",
     "patch": "patch(size|len|length|width|height|res)?",
     "patches": f"{_COUNT}patches",
     "image": "(img|image)(size|res|resolution|width|height|dim)",
     "kv_heads": f"{_COUNT}(kv|keyvalue|local)(heads?|groups?)|{_COUNT}(query|kv)?groups|{_COUNT}heads?kv",
     "heads": f"{_COUNT}(q|query|attn|att|attention|multi)?heads?(count|num|number)?|nh",
     "head_size": f"(attn|attention)?head{_SIZE}|(d|dim|size|dimper|sizeper)head|d(k|v|q|kv|qk|key|value)|hs",
-    "layers": f"{_COUNT}{_SIDE}(hidden|transformer|attn)?(layer|block|blk)s(count|num)?|(n|num){_SIDE}(layer|block)"
-    "|(layer|block)(count|num)|depth|nl|nx|(n|num)(encoders?|decoders?)",
+    "layers": f"{_COUNT}{_SIDE}(hidden|transformer|attn)?(layer|block|blk)s(count|num|{_SIDE})"
+    f"|(n|num){_SIDE}(layer|block)|(layer|block)(count|num)|depth|nl|nx|(n|num)(encoders?|decoders?)",
     "segments": "typevocabsize|(n|num)(segments?|tokentypes?)",
     "vocabulary": f"{_COUNT}d?{_SIDE}(vocab|voc|vocabulary|vocabs)({_SIZE}|num)?{_SIDE}"
     "|(n|num)(tok|tokens?|words?|chars?|embeddings)",
     "window": "(sliding|local|attn|attention)?window(size|len|length)?",
     "context": f"blocksize|bptt|nctx|(n|num|max)?{_SIDE}timesteps|maxsteps"
     f"|(max)?{_SIDE}(seq|sequence|sent|sentence)(len|length|size)"
-    f"|max{_SIDE}(len|length|seq|t|tokens)|(max)?(context|ctx)(len|length|size|window)?"
+    f"|{_SIDE}max(seq)?(len|length){_SIDE}|max{_SIDE}(len|length|seq|t|tokens)|(max)?(context|ctx)(len|length|size|window)?"
     "|(max|n|num)(pos|position|positions|positional)(embeddings?|len|encoding)?",
     "hidden": f"(d|dim|n)?(ff|ffn|mlp|feedforward|inner|(moe)?inter(mediate)?|pf)"
     f"(num)?(hid|hidden|hiddens|inner)?{_SIZE}?|hidden(ff|ffn|mlp){_SIZE}?",
@@ -149,6 +151,17 @@ def setting_role(name: str, among: Iterable[str] = (), short: bool = False) -> s
     if role == "width_or_hidden":
         return "hidden" if any(_setting(other, False) == "width" for other in among) else "width"
     return role
+
+
+def image_role(name: str, among: Iterable[str]) -> str | None:
+    """In a model over images, `H` beside `W` is no number of heads, and `C` beside a width is none itself."""
+    others = {plain(other) for other in among} - {plain(name)}
+    sides = ({"h", "w"}, {"height", "width"})
+    if any(plain(name) in pair and others & pair for pair in sides):
+        return "image"
+    if matches(COLOURS, name) or (plain(name) == "c" and any(_setting(other, True) == "width" for other in others)):
+        return "colours"
+    return "patch" if name == "P" else None
 
 
 @cache

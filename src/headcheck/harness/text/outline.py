@@ -62,6 +62,17 @@ class Outline:
             self._handed[definition] = find_handed(definition, self._script, self.named)
         return self._handed[definition]
 
+    def undefined(self, definition: Definition) -> set[str]:
+        """The names that it calls, and that its file neither defines nor imports."""
+        every = nodes(self.program.trees[self.file_of(definition)])
+        bound = {node.asname or node.name for node in every if isinstance(node, ast.alias)}
+        bound |= {
+            word(node) for node in every if isinstance(node, ast.arg) or isinstance(getattr(node, "ctx", 0), ast.Store)
+        }
+        bound |= {node.name for node in every if isinstance(node, ast.ClassDef | ast.FunctionDef)}
+        called = (node.func for node in nodes(definition.node) if isinstance(node, ast.Call))
+        return set() if "*" in bound else {func.id for func in called if isinstance(func, ast.Name)} - bound
+
     def packages(self, definition: Definition) -> set[str]:
         """Those that its file imports."""
         imports = nodes(self.program.trees[self.file_of(definition)])

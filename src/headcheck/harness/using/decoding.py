@@ -51,6 +51,20 @@ class _Greedy(TorchFunctionMode):
         return result
 
 
+class _CrossEntropies(TorchFunctionMode):
+    """Notes the number of targets and the result of each."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.found: list[tuple[int, Tensor]] = []
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **(kwargs or {}))
+        if getattr(func, "__name__", "") == "cross_entropy":
+            self.found.append((args[1].numel(), result))
+        return result
+
+
 def _method(unit: Unit, pattern: str) -> Callable[..., Any] | None:
     owner = unit.instance.owner
     found = (name for name in dir(type(owner)) if names.matches(pattern, name) and callable(getattr(type(owner), name)))
@@ -72,8 +86,10 @@ def _loss_call(unit: Unit, inputs: Inputs, targets: Tensor) -> Callable[[], Any]
 
 def own_loss(unit: Unit, inputs: Inputs, targets: Tensor) -> Tensor:
     call = _loss_call(unit, inputs, targets)
-    with unit.running():
+    with unit.running(), _CrossEntropies() as terms:
         result = call()
+    if len(terms.found) > 1 and terms.found[0][0] >= targets[:, 1:].numel() and terms.found[0][1].ndim == 0:
+        return terms.found[0][1].double()  # further heads, which look further ahead, add terms of their own
     numbers = [result] if isinstance(result, (int, float)) else []
     losses = [*(array for array in arrays_in(result) if array.ndim == 0), *numbers]
     if not losses:

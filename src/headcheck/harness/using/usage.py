@@ -25,7 +25,10 @@ def weights_meant_for_use(unit: Unit) -> list[Weight]:
         flowing = reached - _only_choosing(unit)
         forgotten = [w for w in unit.instance.weights if id(w.array) not in touched and not _is_kept_for_later(unit, w)]
         return [weight for weight in unit.instance.weights if id(weight.array) in flowing or weight in forgotten]
-    trace = unit.anatomy.trace
+    longer = unit.subject.is_model and unit.case.length < unit.subject.probe.length  # a second head may need room
+    trace = (
+        unit.at(length=unit.subject.probe.length) if longer and unit.subject.signature.fixed else unit
+    ).anatomy.trace
     returned = ancestors(filter(None, map(trace.value_of, arrays_in(trace.result))))
     elsewhere = {id(value.data) for op in returned for value in op.inputs} - reached  # in a second result
     excused = _only_choosing(unit) | (elsewhere if unit.subject.is_model else set())
