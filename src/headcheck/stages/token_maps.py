@@ -81,11 +81,12 @@ class Finder:
         """The steps that read nothing but the source and one another, and how many layers lie behind each value."""
         own = [call for call in first.call.outwards() if not any(map(call.holds, self.landmarks))]
         last_layer = max((op.index for op in self.ops if own and own[-1].holds(op) and is_projection(op)), default=-1)
-        copies, bent = {source}, set[Value]()
+        copies, bent, blank = {source}, set[Value](), set[Value]()
         depth: dict[Value, int] = {}
         inside = []
         for op in self.ops:
-            reads = set(reads_of(op))
+            reads = set(reads_of(op)) - blank
+            blank.update(() if reads else op.outputs)  # what an expert with no tokens leaves of a table of zeros
             if (
                 not reads
                 or (op in self.taken and op.name not in LAYOUT)

@@ -121,7 +121,7 @@ class Backward(Part):
         return of_shapes[0] if takes_one and all(isinstance(error, Crash | NoOutput) for error in errors) else None
 
     def owns(self, crash: Crash) -> bool:
-        return crash is self._misfit
+        return crash is self._misfit or super().owns(crash)
 
     def start(self, case: Case) -> Pass:
         forward = self.caller.defined(self.forward) if self.style is PairPass else None

@@ -85,6 +85,8 @@ class Loss(Part):
         "axis": "dim|axis",
     }
 
+    _in_ignoring: Crash | None = None
+
     @classmethod
     def candidates(cls, outline: Outline, definition: Definition) -> list[Part]:
         entries = {"forward", "__call__"} & methods(definition.node).keys()
@@ -102,7 +104,8 @@ class Loss(Part):
         likeliest = list(_GIVEN) if self.text.says(".*(exp|softmax|crossentropy).*") else list(_GIVEN)[::-1]
         arrays, masks = (self.caller.numpy, not self.caller.numpy), (True, False)[: 1 + self.takes("mask")]
         ways = [_Way(*way) for way in product([said] if said else likeliest, (False, True), (3, 2, 1), arrays, masks)]
-        if any(way.axes > 1 and works(self._run_in, way) for way in ways):  # on one row, a wrong axis does not show
+        of_many = self.takes("ignored") or self.takes("reduction")
+        if of_many or any(way.axes > 1 and works(self._run_in, way) for way in ways):  # one row shows no wrong axis
             ways = [way for way in ways if way.axes > 1]
         try:
             first_that_works(ways, self._find_forms)
@@ -148,6 +151,11 @@ class Loss(Part):
             raise Unbound("it is no form of cross-entropy that headcheck knows")
         self.forms = [(False, "mean" if self(self.scores(PROBE)).numel() == 1 else "one for each token")]
 
+    def owns(self, crash: Crash) -> bool:
+        """It runs where every target counts, and it is given the very index that it says it ignores."""
+        says_which = self.own("ignored") == IGNORED and not self.takes("mask")
+        return (crash is self._in_ignoring and says_which) or super().owns(crash)
+
     @property
     def ignores(self) -> bool:
         marked = self.takes("ignored") or IGNORED in self.text.numbers
@@ -171,7 +179,11 @@ class Loss(Part):
         return self(self.scores(case))
 
     def __call__(self, scores: Scores) -> Tensor:
-        result = self._call(scores, self._laid_out(_GIVEN[self.way.given](scores.logits)))
+        try:
+            result = self._call(scores, self._laid_out(_GIVEN[self.way.given](scores.logits)))
+        except Crash as crash:
+            self._in_ignoring = None if scores.counts.all() or crash.refusal else crash
+            raise
         return to_tensor(result[0] if isinstance(result, tuple) and result else result).double().flatten()
 
     def expected(self, scores: Scores, nearest: Tensor) -> Tensor:
@@ -232,6 +244,8 @@ class Loss(Part):
     def blame(self, check: str, case: Case, fault: str | None) -> Slip:
         where, scores = self.text.where, self.scores(case)
         reduced = where(lambda line: line.says("mean|sum|crossentropy|nllloss") and line.computes, last=True)
+        if "settings" in check:
+            return Slip(None, None)
         if fault == "loss-overflow":
             return Slip(fault, self._first_overflow(scores) or reduced)
         if check.startswith("gradient") and self._returns_gradient:

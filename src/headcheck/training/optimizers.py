@@ -128,6 +128,8 @@ class Optimizer(Part):
 
     def owns(self, crash: Crash) -> bool:
         """PyTorch fixes how its optimisers are called."""
+        if super().owns(crash):
+            return True
         if not self.family:
             return False
         at_odds = crash.refusal or "cuda" in str(crash).lower() or getattr(crash.error, "name", "") in self.settings
@@ -183,6 +185,8 @@ class Optimizer(Part):
 
     def blame(self, check: str, case: Case, fault: str | None) -> Slip:
         course = self.course(case)
+        if "settings" in check:
+            return Slip(None, None)
         if "decay" in check:
             course = course.but(decay=0.5)
             coupled = close(self.steps(course), self.steps_with_decay_added(course, "to the gradient"))

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import ast
+import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, TypeVar
@@ -17,6 +19,12 @@ from .text import Text
 
 Way = TypeVar("Way")
 TOLERANCE = 1e-3  # for float32, and for the small numbers that are added to norms, roots and probabilities
+_ON_BITS = (ast.BitXor, ast.BitAnd, ast.BitOr, ast.LShift, ast.RShift)
+# As Python, NumPy and PyTorch say it.
+_NO_BITS = (
+    r"for (\^|&|\||<<|>>)=?: .*'float'|ufunc '(bitwise_\w+|\w+_shift)' not supported"
+    r"|(bitwise_\w+|[lr]shift\w*)\W+ not implemented for '(Float|Double)'"
+)
 
 
 class OtherThing(Exception):
@@ -73,8 +81,12 @@ class Part:
         raise NotImplementedError
 
     def owns(self, crash: Crash) -> bool:
-        """Whether a crash is its own, and cannot come from a wrong guess at how to call it."""
-        return False
+        """Whether a crash is its own, and cannot come from a wrong guess at how to call it.
+
+        No layout of the input makes `x ^ 2` a power: a real number has no bits to work on.
+        """
+        line = next((line for line in self.text.lines if crash.spots and crash.spots[-1] in line.spots), None)
+        return bool(line and line.has(*_ON_BITS) and re.search(_NO_BITS, str(crash)))
 
     def crashed(self, crash: Crash) -> Slip:
         return Slip("crash", crash.spots[-1] if crash.spots else None)

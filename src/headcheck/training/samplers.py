@@ -25,6 +25,7 @@ _NAMES += "(sampl|generat|decod|top[kp]|nucleus|nexttoken|temperature|filterlogi
 _RANDOM = "multinomial|categorical|choices?|rand(like|om)?|uniform|exponential|gumbel.*"
 _OTHER_OPERATIONS = ".*(penal|repetition|typical|minp|ngram|mirostat).*|tanh"
 _THRESHOLDS = ".*(kth|min|thresh|cutoff|floor).*|v|values"
+_NOT_A_NUMBER = "(?s)(attribute|type|name)error.*"
 _KNOBS = ("temperature", "k", "p")
 SPECIAL = 4  # the lowest ids are never likely: they serve as the prompt, and as any end-of-text token
 _SPARE = SPECIAL - 1
@@ -107,6 +108,7 @@ class Sampler(Part):
     _built: bool  # it is a class of its own, which may take its settings when it is made
     _model: _Model | None = None
     _all_of_p = 1.0
+    _in_a_cut: Crash | None = None
 
     def bind(self) -> None:
         target = self.caller.target
@@ -196,7 +198,13 @@ class Sampler(Part):
         except Crash as crash:
             if names.matches("(?s).*(nan|probabilit|multinomial|empty).*", str(crash)):
                 return Sample(torch.zeros_like(logits), 1)
+            wants_a_tensor = names.matches(_NOT_A_NUMBER, str(crash))
+            self._in_a_cut = None if crash.refusal or wants_a_tensor or self._loops else crash
             raise
+
+    def owns(self, crash: Crash) -> bool:
+        """It draws from these very logits when it makes no cut, so they are no wrong guess."""
+        return crash is self._in_a_cut or super().owns(crash)
 
     def _off(self, role: str, everything: float) -> Any:
         """The value that makes no cut: its own default, if that is one."""

@@ -93,7 +93,8 @@ class Schedule(Part):
         text, name = self.text, self.definition.name.lower()
         products = (node for node in text.nodes if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Mult))
         factors = [{self.caller.role(word(side)) for side in (node.left, node.right)} for node in products]
-        new = self.extras or text.numbers - {0.5, 2} or text.has(ast.Pow, ast.Mod, ast.FloorDiv) or self.takes("gain")
+        new = self.extras or text.numbers - {0.5, 2} or self.takes("gain")
+        new = new or text.has(ast.Pow) or self._on_steps(ast.Mod, ast.FloorDiv)
         unclear = {"warmup", "end"} in factors or (self.takes("floor") and not self.takes("peak"))
         if new or unclear or self.restarts or text.calls("r?sqrt|pow|exp|log|sin|abs") or not self.takes("end"):
             return ""
@@ -101,6 +102,18 @@ class Schedule(Part):
             return "cosine"
         decays = any(line.computes and line.says(self.roles["end"]) for line in text.lines)
         return "linear" if "linear" in name and decays and not text.says("cos") else ""
+
+    def _on_steps(self, *operators: type) -> bool:
+        """Whether `//` or `%` counts stairs or cycles. Applied to a rate, it is `/` mistyped."""
+
+        def is_of_a_rate(node: ast.BinOp) -> bool:
+            factors = [node.left, node.right]
+            for factor in factors:
+                factors += [factor.left, factor.right] if isinstance(factor, ast.BinOp) else []
+            return any(self.caller.role(word(factor)) in ("peak", "floor") for factor in factors)
+
+        uses = (node for node in self.text.nodes if isinstance(getattr(node, "op", None), operators))
+        return any(not (isinstance(node, ast.BinOp) and is_of_a_rate(node)) for node in uses)
 
     def _settings_written_inside(self) -> dict[str, Any]:
         assigned = (node for node in self.text.nodes if isinstance(node, ast.Assign))
@@ -134,11 +147,11 @@ class Schedule(Part):
     def restarts(self) -> bool:
         said = [self.definition.name, *self.text.words]
         cycles = ".*(restart|cyclic|cycles|period|tmult).*|divmod|fmod"
-        return self.text.has(ast.Mod, ast.While) or any(names.matches(cycles, name) for name in said)
+        return self._on_steps(ast.Mod) or self.text.has(ast.While) or any(names.matches(cycles, name) for name in said)
 
     @property
     def is_stepwise(self) -> bool:
-        return self.text.has(ast.FloorDiv) or self.text.says(".*milestone.*|floor|bisect.*")
+        return self._on_steps(ast.FloorDiv) or self.text.says(".*milestone.*|floor|bisect.*")
 
     @property
     def may_outlast_its_end(self) -> bool:
