@@ -24,8 +24,8 @@ class LayerNorm(nn.Module):
 CHECK = "norm.a_shift_changes_nothing"
 
 
-def outcome(tmp_path, norm, law=LAW):
-    (tmp_path / "norm.py").write_text(NORM % norm, "utf-8")
+def outcome(tmp_path, norm, law=LAW, norm_file=NORM):
+    (tmp_path / "norm.py").write_text(norm_file % norm, "utf-8")
     (tmp_path / "my laws é.py").write_text(law.replace("\n", "\r\n"), "utf-8-sig", newline="")
     report = examine(tmp_path / "norm.py", Options(cases=(PROBE,), laws=(str(tmp_path / "my laws é.py"),)))
     return report, next(check for check in report.checks if check.id == CHECK)
@@ -43,6 +43,12 @@ def test_a_broken_law_is_shrunk_and_quotes_its_assert(tmp_path):
     assert (report.status, check.outcome) == ("failed", "failed")
     assert finding.smallest == "1 token, width 4"
     assert finding.evidence.startswith("`assert torch.allclose(")
+
+
+def test_a_broken_law_is_told_beside_another_fault(tmp_path):
+    report, _ = outcome(tmp_path, "RMSNorm", norm_file=NORM.replace("self.norm(x)", "self.norm(x) + x.mean(0)"))
+    assert len({finding.check for finding in report.findings if finding.severity == "error"} - {CHECK}) == 1
+    assert CHECK in [finding.check for finding in report.findings]
 
 
 def test_a_mistake_in_the_law_is_not_the_models(tmp_path):

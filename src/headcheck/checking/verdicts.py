@@ -38,7 +38,10 @@ class Verdicts:
     def errors_of(self, subject: Harness) -> list[Verdict]:
         if subject not in self.errors:
             failed = self._failures(subject)
-            causes = self._diagnose(subject, failed) if failed else []
+            laws = [item for item in failed if item in laws_in(self.options.laws)]  # no fault of ours explains these
+            ours = {item: attempt for item, attempt in failed.items() if item not in laws}
+            causes = self._diagnose(subject, ours) if ours else []
+            causes += [Cause(None, Scene(subject, {}).own_spot, checks=(law.short,)) for law in laws]
             self.errors[subject] = [Verdict(cause, self._finding(subject, cause, failed)) for cause in causes]
         return self.errors[subject]
 
