@@ -13,6 +13,7 @@ from ..stages import Norm
 from ..stages.ops import ARITHMETIC, LAYOUT, LENGTHS, LIBRARY_NORMS, STATISTICS, before_layout
 from ..stages.owners import noise, treats_rows_alone
 from ..tracing import Array, Op, Replay, Value, like, numbers
+from ..tracing.remembering import once
 from .frame import Frame
 from .tolerance import agree
 from .verdict import Verdict, broken, lawful, new_in, slip
@@ -71,6 +72,10 @@ def statistics_of(part: Norm, tolerance: float = 2e-5) -> Statistics | None:
     """Replay it, with no gain and no bias, on rows of three sizes: the smallest shows its epsilon."""
     if part.library:
         return _library(part) if part.ops[0].name in ("layer_norm", "rms_norm") else None
+    return once(("norm", tolerance), Replay([part.source], [part.output]), lambda: _measured(part, tolerance))
+
+
+def _measured(part: Norm, tolerance: float) -> Statistics | None:
     rows = [_rows(part) * size for size in (1.0, 1e-3, 1e-6)]
     results = [_bare(part, x) for x in rows]
     floors = any(op.name in LENGTHS | {"clamp", "clamp_min", "maximum"} for op in part.ops)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from itertools import combinations, count, islice
@@ -12,12 +12,10 @@ import torch
 from torch import Tensor
 
 from ..tracing import Array, Replay, Value, like, numbers, tensor
+from ..tracing.remembering import once
 
 MIXED = -1  # it depends on several tokens
 NOBODY = -2  # it depends on none
-# The same steps at the same shapes come up again and again: in each layer, and in each component that holds them.
-MOST_KNOWN = 256
-_known: dict[Hashable, list[Tensor]] = {}
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,14 +68,7 @@ def owners(sources: Sequence[Value], labels: Sequence[Tensor], targets: Sequence
     replays than that has several owners.
     """
     replay = Replay(sources, targets)
-    key = replay.outline(labels)
-    if key is None:
-        return _measured(replay, labels)
-    if key not in _known:
-        if len(_known) >= MOST_KNOWN:
-            del _known[next(iter(_known))]
-        _known[key] = _measured(replay, labels)
-    return _known[key]
+    return once("owners", replay, lambda: _measured(replay, labels), labels)
 
 
 def _measured(replay: Replay, labels: Sequence[Tensor]) -> list[Tensor]:

@@ -33,6 +33,8 @@ class View:
 
     @staticmethod
     def joined(views: Sequence[View], axis: int) -> View:
+        if len(views) == 1:
+            return views[0]
         starts: dict[Value, int] = {}
         pieces = []
         for view in views:
@@ -48,8 +50,8 @@ class View:
 
     def read(self, known: Mapping[Value, Array] | None = None) -> Tensor:
         """The recorded numbers, or those of a replay."""
-        arrays = (value.data if known is None else known[value] for value in self.values)
-        return torch.cat([numbers(array).reshape(-1) for array in arrays])[self.index]
+        arrays = [numbers(value.data if known is None else known[value]) for value in self.values]
+        return (arrays[0] if len(arrays) == 1 else torch.cat([array.reshape(-1) for array in arrays])).take(self.index)
 
 
 class Product:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from functools import cache
 from types import FrameType
 from typing import Any
 
@@ -30,7 +31,7 @@ TAKES_NUMBERS_FROM = {
 class Builder:
     def __init__(self, inputs: dict[str, Array], weights: Iterable[Array], owns: Callable[[str], bool]) -> None:
         self.trace = Trace()
-        self.owns = owns
+        self.owns = cache(owns)  # it is asked at every call that Python makes, torch's and our own too
         self.arrays: list[Array] = []  # kept alive, so that no id is used twice
         self.call = Call()
         self.written: list[Tensor] = []  # those that were changed in place
@@ -83,7 +84,7 @@ class Builder:
     def on_call(self, frame: FrameType, event: str, _: Any) -> Any:
         """For `sys.settrace`."""
         code = frame.f_code
-        if (code.co_name[0] == "<" and code.co_name != "<lambda>") or not self.owns(code.co_filename):
+        if not self.owns(code.co_filename) or (code.co_name[0] == "<" and code.co_name != "<lambda>"):
             return None
         self.frames.append(frame)
         frame.f_trace_lines = self.on_line is not None

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from operator import attrgetter
 from types import CodeType
 from typing import Any
 
@@ -14,7 +15,6 @@ from torch import Tensor
 Array = Any  # a torch tensor or a NumPy array
 Spot = tuple[str, int]  # a code object's file name, and a line
 ARRAY_TYPES = (Tensor, np.ndarray)
-OUTLINED = 20_000  # the most numbers in an array that `Replay.outline` reads
 _NESTS = (tuple, list, dict)
 
 
@@ -179,16 +179,7 @@ def ancestors(
         if value.op is not None and value.op not in found and value not in stop:
             found.add(value.op)
             waiting += reads(value.op)
-    return sorted(found, key=lambda op: op.index)
-
-
-def _layout(array: Array) -> Hashable:
-    return tuple(array.shape), array.stride() if isinstance(array, Tensor) else array.strides, array.dtype
-
-
-def _bytes(array: Array) -> bytes:
-    whole = tensor(array).detach()
-    return (whole.float() if whole.dtype == torch.bfloat16 else whole).numpy(force=True).tobytes()
+    return sorted(found, key=attrgetter("index"))
 
 
 class Replay:
@@ -205,35 +196,7 @@ class Replay:
             if not changed.isdisjoint(op.inputs):
                 self.ops.append(op)
                 changed.update(value for value in op.outputs if value.is_mask or not value.is_choice)
-        self._changed = changed
-
-    def outline(self, further: Iterable[Array] = ()) -> Hashable | None:
-        """Equal for two replays that differ only in the numbers of their sources and weights.
-
-        It is None where that cannot be told cheaply: the arrays are large, or the steps read more than is written here.
-        """
-        names = {value: at for at, value in enumerate(self.sources)}
-        steps: list[Hashable] = [_layout(value.data) for value in self.sources]
-
-        def name(value: Value) -> int:
-            if value not in names:
-                if value.live or value.size > OUTLINED or (value.learned and not value.data.all()):
-                    raise LookupError
-                names[value] = len(names)
-                steps.append((_layout(value.data), value.learned or _bytes(value.data)))
-            return names[value]
-
-        if any(value.size > OUTLINED for value in self.sources) or any(op.name == "alias" for op in self.ops):
-            return None
-        try:
-            for op in self.ops:
-                arguments = repr(substitute((op.args, op.kwargs), Value, lambda value: {name(value)}))
-                steps.append((op.name, getattr(op.run, "__name__", ""), arguments))
-                for value in filter(self._changed.__contains__, op.outputs):
-                    names.setdefault(value, len(names))
-            return (tuple(map(name, self.targets)), *steps, *map(_bytes, further))
-        except LookupError:
-            return None
+        self.changed = changed
 
     def __call__(self, *arrays: Array) -> list[Array]:
         known = dict(zip(self.sources, arrays, strict=True))
@@ -246,6 +209,6 @@ class Replay:
                 result = op.run(*substitute(op.args, Value, look_up), **substitute(op.kwargs, Value, look_up))
                 results = [np.asarray(result)] if isinstance(result, np.generic) else arrays_in(result)
                 for value, array in zip(op.outputs, results, strict=False):
-                    if value in self._changed:
+                    if value in self.changed:
                         known.setdefault(value, array)
         return [look_up(target) for target in self.targets]
