@@ -16,7 +16,8 @@ from ..harness.errors import Unbound
 from ..harness.weights import as_tensor
 from ..stages.ops import constants
 from ..stages.parts import weights_in
-from ..tracing import Replay, Value, like, tensor
+from ..tracing import Array, Replay, Value, like, tensor
+from ..tracing.remembering import once
 from .layers import Linear
 
 
@@ -28,6 +29,13 @@ def read_linear(sources: Sequence[Value], targets: Sequence[Value]) -> Linear:
     tables = list(dict.fromkeys(table for op in ops if op.name == "mul" for table in constants(op)))
     unturned = [table.data * 0 + table.data.flatten()[0] for table in tables]
     replay = Replay([*sources, *weights, *tables], targets)
+    index, bias_index = once("linear", replay, lambda: _positions(replay, len(sources), weights, unturned), unturned)
+    return Linear([as_tensor(weight.data) for weight in weights], index, bias_index)
+
+
+def _positions(replay: Replay, inputs: int, weights: list[Value], unturned: list[Array]) -> tuple[Tensor, Tensor]:
+    """Of the matrix, and of the bias. The replay's first sources are the inputs."""
+    sources = replay.sources[:inputs]
     sizes = [source.size for source in sources]
 
     def run(x: Tensor, numbers: list[Tensor]) -> Tensor:
@@ -61,5 +69,5 @@ def read_linear(sources: Sequence[Value], targets: Sequence[Value]) -> Linear:
         evenly_spaced = first[:, None] + (second - first)[:, None] * torch.arange(len(zero))
         found = checked(evenly_spaced) or checked(torch.stack([run(unit(j), tags) - bias for j in range(len(zero))], 1))
         if found is not None:
-            return found
+            return found.index, found.bias_index
     raise Unbound("One of its projections is not a single linear layer.")

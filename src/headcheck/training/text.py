@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 from ..harness.text import names
 from ..harness.text.outline import Outline
@@ -104,12 +104,7 @@ class Text:
 
     def _imports(self, definition: Definition) -> dict[str, str]:
         """The module behind each name that its file imports."""
-        found = {}
-        for node in nodes(self.outline.program.trees[self.outline.file_of(definition)]):
-            if isinstance(node, ast.Import | ast.ImportFrom):
-                for alias in node.names:
-                    found[alias.asname or alias.name.partition(".")[0]] = getattr(node, "module", None) or alias.name
-        return found
+        return _imports_in(self.outline.program.trees[self.outline.file_of(definition)])
 
     def says(self, pattern: str) -> bool:
         return any(names.matches(pattern, name) for name in self.words)
@@ -216,3 +211,13 @@ def _statements(body: list[ast.stmt], conditional: bool) -> Iterator[tuple[ast.s
             yield head, conditional
         for block in blocks:
             yield from _statements(block, conditional or isinstance(statement, ast.If))
+
+
+@lru_cache(maxsize=64)
+def _imports_in(tree: ast.Module) -> dict[str, str]:
+    found = {}
+    for node in nodes(tree):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            for alias in node.names:
+                found[alias.asname or alias.name.partition(".")[0]] = getattr(node, "module", None) or alias.name
+    return found
