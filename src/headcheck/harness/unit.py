@@ -23,6 +23,7 @@ from .case import Case, Size
 from .errors import Blocked, Crash, Hollow, NotApplicable, learner_code
 from .framing import judge
 from .instance import Instance, make_instance
+from .text import names
 from .weights import modules_in, statistics_kept, walk
 
 if TYPE_CHECKING:
@@ -169,6 +170,7 @@ class Unit:
         sized = self.subject.kind == "positions" or any(
             id(array) not in learned for array in arrays_in(list(given.values()))
         )
+        sized = sized or any(type(value) is int and names.matches(names.LENGTHS, name) for name, value in given.items())
         if self.subject.root is None or not given or not sized:
             return given
         call = self._call_from_root(len(inputs.x), inputs.x.shape[1])

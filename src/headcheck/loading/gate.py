@@ -29,7 +29,7 @@ _CALLS = (
     (r"builtins\.(open|input|exec|eval|compile|breakpoint)$", _NEVER),
     (r"(builtins|math|_?operator|_?functools|itertools|_?collections|copy|dataclasses|enum|_?abc|re)\.", _PLAIN),
     (r"(typing|typing_extensions|types|string|_?random|_?warnings|json|namedtuple_\w+)\.", _PLAIN),
-    (r"headcheck\.(loading\.|\w+\.sizing\.|guard\.quiet\.write$)|sys\.exit$|contextlib\.|threading\.RLock$", _PLAIN),
+    (r"headcheck\.(loading\.|.*\.sizing\.|guard\.quiet\.write$)|sys\.exit$|contextlib\.|threading\.RLock$", _PLAIN),
     (r"argparse\.(__init__|__repr__)$|logging\.getLogger$|importlib\.util\.find_spec$", _PLAIN),
     (r"torch\..*(is_available|is_built|is_bf16_supported|device_count|get_default_\w+)$", _PLAIN),
     (r"torch\.(torch_version\.|__getattr__$)|numpy\.__getattr__$", _PLAIN),

@@ -119,7 +119,13 @@ class Anatomy:
     @property
     def sublayers(self) -> list[Attention | FeedForward]:
         found: list[Attention | FeedForward] = [*self.attentions, *self.feed_forwards]
-        return sorted(found, key=lambda part: part.ops[0].index)
+        return sorted(found, key=_turn)
+
+
+def _turn(part: Attention | FeedForward) -> int:
+    """Cross-attention's first step may be the last one of the encoder, long before its own turn."""
+    crosses = isinstance(part, Attention) and part.sources["key"].origins != part.source.origins
+    return part.ops[-1 if crosses else 0].index
 
 
 def weights_in(ops: list[Op]) -> list[Value]:

@@ -177,6 +177,8 @@ class _Reader:
         if end is not None:
             self.uses.insert(0, (end, False))
             self.may_lead = self.in_model or isinstance(self.sums.only(self.sums.of(end)), Norm)
+        if self.parts and not any(self.parts[-1].output in terms for _, terms in self.norms):
+            self.may_lead = False  # a post-norm stack ends in a norm
         for part in self.parts:
             step = self._enter(part)
             self._leave(step)
@@ -250,6 +252,8 @@ class _Reader:
         joined, value, new = next((use for use in uses if use[0] == whole), uses[0] if uses else (whole, output, True))
         carried = plus(joined, {output: 1.0}, last=-1.0)
         step.shortcut = self._shortcut(step, carried)
+        if step.shortcut == "normed" and self.chain.steps and self.chain.steps[-1].post:  # one more norm on the stream
+            step.pre, step.shortcut = None, "stream"
         ending = (op for op in self.anatomy.ops if step.part.ops[-1].index <= op.index <= value.age)
         step.gained = any(map(is_gain, ending))
         if step.shortcut == "other" or (step.shortcut == "none" and new and value is not self.anatomy.output):

@@ -81,10 +81,17 @@ def rotary_step(outline: Outline, definition: Definition) -> int:
     return 2
 
 
+def cuts_patches(outline: Outline, definition: Definition) -> bool:
+    """Or else it may be handed them ready-made."""
+    return any(name == "Conv2d" or names.setting_role(name) == "patch" for name in outline.vocabulary(definition))
+
+
 def takes_images(outline: Outline, definition: Definition) -> bool:
     """It cuts patches, or has a convolution over pixels, and looks up no tokens."""
     said = outline.vocabulary(definition)
-    cuts = "Conv2d" in said or any(names.setting_role(name) in ("patch", "patches") for name in said)
+    cuts = cuts_patches(outline, definition) or any(
+        names.setting_role(name) == "patches" for name in said - {"patches"}
+    )
     return cuts and not any(mentions(used, "vocabulary") for used in outline.closure(definition))
 
 

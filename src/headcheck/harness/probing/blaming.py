@@ -9,6 +9,7 @@ from ..building.supply import NOTHING
 from ..case import PROBE
 from ..errors import Blocked, Crash, Hollow, Unbound
 from ..harness import Harness
+from ..intent.guessing import cuts_patches
 from ..text import names
 from ..text.syntax import nodes, word, words
 
@@ -61,6 +62,7 @@ def _may_be_a_guess(subject: Harness, crash: Crash) -> bool:
     signs = [
         subject.signature.guessed,
         subject.kind == "additive",
+        subject.signature.image and not cuts_patches(recipe.outline, subject.definition),
         "kwargs" in words(subject.definition.node),
         recipe.supplier and any(own is NOTHING for own in recipe.supplier.strange.values()),
         PROBE.width in recipe.hints.values(),  # a size with no role

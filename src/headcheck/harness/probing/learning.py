@@ -156,10 +156,18 @@ def _learn_other_sequences(subject: Harness) -> Harness:
         root = subject.root
         paired = root is not None and root.kind in ("decoder_block", "encoder_decoder")
         promised = _is_used_across(subject, root) if root and paired else not (root or _only_attends_to_itself(subject))
-        crosses = promised or runs(subject, cross=True)
+        crosses = promised or (runs(subject, cross=True) and not _is_built_for_one_sequence(subject))
         subject = subject.but(crosses=crosses)
     wider = subject.but(own_value_size=True)
     return wider if subject.weightless and runs(wider, cross=False) else subject
+
+
+def _is_built_for_one_sequence(subject: Harness) -> bool:
+    """Its second sequence is optional, and the instance that the file makes never reads it."""
+    if subject.signature.required.intersection(subject.signature.having("key", "memory")):
+        return False
+    unit = subject.build(subject.probe)
+    return "memory" not in unit.dissect(unit.input(cross=True)).output.origins
 
 
 def _only_attends_to_itself(subject: Harness) -> bool:

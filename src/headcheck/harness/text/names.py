@@ -94,6 +94,7 @@ ARGUMENTS = {
     "training": "(is)?train(ing)?(mode)?",
 }
 TABLE_ARGUMENTS = "(max)?(seq|sequence)?(len|length)|(token)?(pos|positions?)(ids)?"
+LENGTHS = "(?!max).*(len|length)|[tnbs]|(batch|b)(size|sz)?|bs"  # arguments that repeat the input's shape
 PADDING_MASKS = ".*(pad|kpm|len|valid).*"
 SOURCE_MASKS = ".*(src|source|enc|memory|mem|cross|context).*|(e|kv)mask"
 CROSS_MASKS = ".*(memory|mem|cross|decenc|encdec).*|kvmask"

@@ -31,6 +31,9 @@ def weights_meant_for_use(unit: Unit) -> list[Weight]:
     ).anatomy.trace
     returned = ancestors(filter(None, map(trace.value_of, arrays_in(trace.result))))
     elsewhere = {id(value.data) for op in returned for value in op.inputs} - reached  # in a second result
+    main = {weight.path[0] for weight in unit.instance.weights if id(weight.array) in reached}
+    aside = {weight.path[0] for weight in unit.instance.weights if id(weight.array) in elsewhere} - main
+    elsewhere |= {id(weight.array) for weight in unit.instance.weights if weight.path[0] in aside}
     excused = _only_choosing(unit) | (elsewhere if unit.subject.is_model else set())
     meant = [w for w in unit.instance.weights if id(w.array) in touched or not _is_kept_for_later(unit, w)]
     return [weight for weight in meant if id(weight.array) not in excused]
