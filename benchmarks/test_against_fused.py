@@ -34,3 +34,9 @@ def test_attention_layer(benchmark, compared):
 def test_block(benchmark, compared):
     """A whole block, against `nn.TransformerEncoderLayer` holding the same weights."""
     measure(benchmark, compared)
+
+
+@pytest.mark.level("decoding")
+def test_decoding(benchmark, compared):
+    """The output for one new token: by a whole pass, from the code's own cache, and from one that SDPA reads."""
+    measure(benchmark, compared)

@@ -36,6 +36,8 @@ def test_bench_ranks_sound_code_and_shows_wrong_code_as_wrong(tmp_path, attentio
     assert {entry["contender"] for entry in timed} == {
         f"attend in {sound.name}", "reference", "tiled reference", "SDPA math", "SDPA flash",
         "reference MultiHeadAttention", "nn.MultiheadAttention", "reference Block", "nn.TransformerEncoderLayer",
+        "reference GroupedAttention", "nn.Linear + SDPA", "nn.Linear + SDPA, cached",
+        "reference GroupedAttention, no cache", "reference GroupedAttention, cached",
     }  # fmt: skip
     assert {entry["ratio_to_fused"] for entry in timed if entry["role"] == "fused"} == {1.0}
     assert all(entry["stats"]["rounds"] >= 3 for entry in data["benchmarks"])

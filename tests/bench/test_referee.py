@@ -121,7 +121,7 @@ def test_rivals_follow_code_that_has_one_setting(session_of, attention_file):
 )
 def test_modules_meet_a_rival_with_their_weights(session_of, admitted, file, expected):
     session = session_of(folders.REFERENCE / file, lengths=(80,))
-    outcomes = admitted(session, lambda trial: trial.race.subject)
+    outcomes = admitted(session, lambda trial: trial.race.subject and not trial.shape.decoding)
     assert {trial.contender.name for trial in outcomes if not yours(trial)} == expected
     assert [outcome for outcome in outcomes.values() if not isinstance(outcome, dict)] == []
 
@@ -147,7 +147,7 @@ def test_a_design_with_no_twin_is_not_timed_and_not_called_wrong(session_of, wri
 
 def test_caches_are_set_up_before_the_timed_call(session_of, write_model, admitted):
     outcomes = admitted(session_of(write_model(), lengths=(16,)), yours)
-    assert {trial.race.level for trial in outcomes} == {"layer", "block"}
+    assert {trial.race.level for trial in outcomes} == {"layer", "block", "decoding"}
     assert [outcome for outcome in outcomes.values() if not isinstance(outcome, dict)] == []
 
 

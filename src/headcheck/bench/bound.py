@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from headcheck.bench.composed import repeats_in
 from headcheck.bench.devices import Cpu
 from headcheck.bench.shapes import Shape
 from headcheck.bench.work import Job, Skipped, Work, exact
@@ -18,7 +19,10 @@ from headcheck.harness import Case, Harness, Inputs, Unit
 from headcheck.harness.building.sizing import MOST_NUMBERS, WEIGHT
 from headcheck.harness.calling.arguments import arguments
 from headcheck.harness.calling.signature import LAYOUTS, WITH_HEADS
+from headcheck.harness.case import CONTEXTS
+from headcheck.harness.errors import RUN_FAILURES
 from headcheck.harness.weights import walk
+from headcheck.oracle import twin_of
 
 TILE = 128  # for code that takes a tile size: its own default is often one for toy inputs
 
@@ -26,7 +30,7 @@ TILE = 128  # for code that takes a tile size: its own default is often one for 
 def fitted(subject: Harness, shape: Shape) -> Shape:
     """The nearest shape that the code can do. Its rivals are given that one too."""
     case = subject.fit(_case(subject, shape, 2))
-    shape = shape.but(causal=case.causal)
+    shape = shape.but(causal=case.causal, kv_heads=_kv_heads(subject, case.heads, shape.kv_heads))
     if not subject.weightless or subject.signature.layout in WITH_HEADS:
         return shape.but(heads=case.heads, head_size=case.head_size)
     is_fixed = subject.limits.heads or subject.limits.head_size
@@ -34,26 +38,51 @@ def fitted(subject: Harness, shape: Shape) -> Shape:
     return shape.but(heads=shape.heads if subject.is_batched else 1, head_size=head_size)
 
 
+def _kv_heads(subject: Harness, heads: int, wanted: int | None) -> int | None:
+    """A third of the heads, unless another number is wanted. None if the code cannot be told."""
+    if subject.weightless or not subject.varies("kv_heads"):
+        return None
+    if "takes kv_heads" not in subject.memo.facts:
+        subject.memo.facts["takes kv_heads"] = _takes_kv_heads(subject)
+    most = max(heads // 3, 1) if wanted is None else wanted
+    return max(n for n in range(1, most + 1) if heads % n == 0) if subject.memo.facts["takes kv_heads"] else None
+
+
+def _takes_kv_heads(subject: Harness) -> bool:
+    """A setting such as `num_kv_groups` may be the size of each group, and not their number."""
+    heads = subject.fit(subject.probe).heads
+    try:
+        unit = model_of(subject, Shape(subject.probe.length, heads, subject.probe.head_size, kv_heads=1))
+        return all(repeats_in(layer) == heads for layer in twin_of(unit).network.attentions)
+    except RUN_FAILURES:
+        return False
+
+
 def model_of(subject: Harness, shape: Shape) -> Unit:
     """The module with the weights that its race will use, in a form that the oracle can read."""
-    unit = _twin(subject, subject.recipe.dtype, "cpu").build(_case(subject, shape, 2))
+    unit = _twin(subject, shape, subject.recipe.dtype, "cpu").build(_case(subject, shape, 2))
     with torch.no_grad():
         for weight in unit.instance.weights:
             weight.tensor.copy_(exact(weight.tensor))
     return unit
 
 
-def job(subject: Harness, work: Work, device: Cpu) -> Job:
-    """As a user would make it: built in float32 with a context of just this length, and then cast."""
+def built(subject: Harness, work: Work, device: Cpu) -> Unit:
+    """As a user would make it: in float32, with a context of just this length."""
     shape = work.shape
     _refuse_impossible(subject, shape, device)
-    unit = _twin(subject, torch.float32, device.name, shape.length).build(_case(subject, shape, shape.length))
+    unit = _twin(subject, shape, torch.float32, device.name).build(_case(subject, shape, shape.length))
     if work.model is not None:
         with torch.no_grad():
             for weight, source in zip(unit.instance.weights, work.model.instance.weights, strict=True):
                 weight.tensor.copy_(source.tensor.float())
     elif unit.instance.widths["x"] != unit.heads * shape.head_size:
         raise Skipped("it cannot be built with this head size")
+    return unit
+
+
+def job(subject: Harness, work: Work, device: Cpu) -> Job:
+    unit, shape = built(subject, work, device), work.shape
     folded = _heads_as_batch(subject)
     to_theirs = LAYOUTS[subject.signature.layout][0]
 
@@ -64,7 +93,7 @@ def job(subject: Harness, work: Work, device: Cpu) -> Job:
     given, streams = arguments(unit, inputs)
     unit.subject.recipe.set_up_caches(unit.instance.build, len(inputs.x))
     if subject.signature.numpy:
-        plain = _plain_numpy(unit.instance.owner, given)
+        plain = plain_numpy(unit.instance.owner, given)
         streams = {name: plain[id(stream)] for name, stream in streams.items()}
     weights = [weight.array for weight in unit.instance.weights if isinstance(weight.array, Tensor)]
     masks = [given[form.argument] for form in inputs.masks if form.argument]
@@ -85,12 +114,16 @@ def _case(subject: Harness, shape: Shape, length: int) -> Case:
     return Case(length=length, keys=length, heads=heads, head_size=shape.head_size, causal=shape.causal)
 
 
-def _twin(subject: Harness, dtype: torch.dtype, device: str, length: int = 0) -> Harness:
+def _twin(subject: Harness, shape: Shape, dtype: torch.dtype, device: str) -> Harness:
     """The same subject with builds of its own, which are large, and are freed with it."""
-    most = WEIGHT * MOST_NUMBERS + 8 * length**2  # with room for stored masks: the referee sees to the memory
+    most = WEIGHT * MOST_NUMBERS + 8 * shape.length**2  # with room for stored masks: the referee sees to the memory
+    # The checks give a window of a few tokens. Here it hides nothing, so that the work is that of the fused kernels.
+    values = {"window": 2 * max(shape.length, CONTEXTS[-1])} | ({"kv_heads": shape.kv_heads} if shape.kv_heads else {})
     recipe = replace(subject.recipe, dtype=dtype, device=device, most=most, _builds={})
-    root = subject.root and subject.root.but(recipe=recipe)
-    return subject.but(recipe=recipe, root=root)
+    recipe.values = subject.recipe.values | values
+    heads = {"heads": shape.heads} if shape.kv_heads else {}  # the oracle reads the probe, whose heads must split too
+    root = subject.root and subject.root.but(recipe=recipe, probe=subject.root.probe.but(**heads))
+    return subject.but(recipe=recipe, root=root, probe=subject.probe.but(**heads))
 
 
 def _refuse_impossible(subject: Harness, shape: Shape, device: Cpu) -> None:
@@ -120,7 +153,7 @@ def _cast(owner: Any, arrays: list[Any], dtype: torch.dtype) -> None:
             array.data = array.data.to(dtype)
 
 
-def _plain_numpy(owner: Any, given: dict[str, Any]) -> dict[int, Any]:
+def plain_numpy(owner: Any, given: dict[str, Any]) -> dict[int, Any]:
     """Swap each array for a float32 one that the tracer does not watch. Gives the new ones by the ids of the old."""
     plain: dict[int, Any] = {}
     for holder, key, array in list(_numpy_arrays([owner, given])):

@@ -57,7 +57,8 @@ class Rotation(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         turning, still = x[..., : 2 * self.pairs], x[..., 2 * self.pairs :]
         a, b = (turning[..., 0::2], turning[..., 1::2]) if self.interleaved else turning.chunk(2, -1)
-        turned = join_pairs(a * self.cos - b * self.sin, b * self.cos + a * self.sin, self.interleaved)
+        cos, sin = self.cos[-x.shape[-2] :], self.sin[-x.shape[-2] :]  # a short input is the end of the sequence
+        turned = join_pairs(a * cos - b * sin, b * cos + a * sin, self.interleaved)
         return torch.cat([turned, still], -1) if still.numel() else turned
 
 
@@ -67,15 +68,17 @@ class Attention(nn.Module):
         query, key, value = layer.projections
         query, key = (key, query) if layer.style.swapped else (query, key)
         self.heads, self.head_size = layer.heads, len(query.index) // layer.heads
-        self.repeats = min(_repeats(source, layer.heads) for source in (key, value))
+        self.repeats = repeats_in(layer)
         self.query = linear(query)
         self.key, self.value = (linear(self._once_a_group(source)) for source in (key, value))
         self.out = linear(layer.out) if layer.out else nn.Identity()
         self.rotate = Rotation(layer.style.rope, length, self.head_size) if layer.style.rope else nn.Identity()
-        window = layer.style.window
+        window = self.window = layer.style.window
         self.causal = causal and window is None
         self.visible: Tensor | None
         self.register_buffer("visible", None if window is None else Sight(causal).visible(length, length, window))
+        self.cache: tuple[Tensor, Tensor] | None = None
+        self.keeps = False  # whether the next call fills the cache
 
     def _once_a_group(self, source: Linear) -> Linear:
         return source.rows(torch.arange(len(source.index)).view(self.heads, -1)[:: self.repeats].flatten())
@@ -85,15 +88,32 @@ class Attention(nn.Module):
         q = self.rotate(split_heads(self.query(x), self.heads))
         k, v = (split_heads(project(x), self.heads // self.repeats) for project in (self.key, self.value))
         k = self.rotate(k)
+        if self.cache is not None:
+            return self.out(self._step(q, k, v, *self.cache))
+        if self.keeps:  # all but the last position, whose room is left empty
+            self.cache = _with_room(k), _with_room(v)
         if self.repeats > 1:
             k, v = k.repeat_interleave(self.repeats, 1), v.repeat_interleave(self.repeats, 1)
         return self.out(merge_heads(F.scaled_dot_product_attention(q, k, v, self.visible, is_causal=self.causal)))
 
+    def _step(self, q: Tensor, k: Tensor, v: Tensor, keys: Tensor, values: Tensor) -> Tensor:
+        """The last token alone. The heads of a group go in as queries of one head, so that no key is copied."""
+        keys[:, :, -1:], values[:, :, -1:] = k, v
+        seen = slice(-self.window if self.window else None, None)
+        grouped = q.reshape(1, -1, self.repeats, self.head_size)
+        return F.scaled_dot_product_attention(grouped, keys[:, :, seen], values[:, :, seen]).reshape(1, 1, -1)
 
-def _repeats(source: Linear, heads: int) -> int:
-    """How many heads in a row share their rows of a projection."""
-    firsts = source.index[:, 0].view(heads, -1)[:, 0]
-    return int(firsts.unique_consecutive(return_counts=True)[1].min())
+
+def _with_room(x: Tensor) -> Tensor:
+    return F.pad(x[:, :, :-1], (0, 0, 0, 1)).contiguous()
+
+
+def repeats_in(layer: AttentionLayer) -> int:
+    """How many heads in a row share their keys and values."""
+    query, key, value = layer.projections
+    shared = (query if layer.style.swapped else key, value)
+    firsts = (source.index[:, 0].view(layer.heads, -1)[:, 0] for source in shared)
+    return min(int(rows.unique_consecutive(return_counts=True)[1].min()) for rows in firsts)
 
 
 class Composed(nn.Module):
@@ -126,3 +146,9 @@ class Composed(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         return self.stack(x, None, None, {"self": Sight()})
+
+    def prefill(self, x: Tensor) -> None:
+        """From now on it is given the last token of `x` alone."""
+        for attention in self.attentions:
+            attention.keeps, attention.cache = True, None
+        self(x)

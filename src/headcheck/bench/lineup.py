@@ -1,7 +1,8 @@
 """Who runs against whom, and at which shapes.
 
 Attention on queries, keys and values has no weights, so all of it runs in one race. A module has a design and weights
-of its own, so each has a race to itself, against PyTorch's layer with the same design and weights.
+of its own, so each has a race to itself, against PyTorch's layer with the same design and weights. A causal
+module has a second race, for one step of decoding, in which it runs without a cache and with its own.
 """
 
 from __future__ import annotations
@@ -14,7 +15,7 @@ from pathlib import Path
 import torch
 
 from headcheck import folders
-from headcheck.bench import bound, rivals
+from headcheck.bench import bound, decoding, rivals
 from headcheck.bench.devices import Cpu
 from headcheck.bench.settings import Settings
 from headcheck.bench.shapes import Shape, sweep
@@ -30,7 +31,11 @@ from headcheck.running import mishaps
 from headcheck.suite import design_of
 
 LEVELS = {"attention": "layer", "head": "layer", "multi_head": "layer", "block": "block"}  # by kind, given weights
-REFERENCES = {"block.py": "reference", "modern/tiled.py": "tiled reference"}
+REFERENCES = {  # for each file, its label and the kinds that are taken from it
+    "block.py": ("reference", tuple(LEVELS)),
+    "modern/tiled.py": ("tiled reference", ("attention",)),
+    "modern/llama.py": ("reference", ("multi_head",)),
+}
 SCREENING = Options(examples=8, seed=0)
 
 
@@ -42,6 +47,7 @@ class Contender:
     subject: Harness | None = None
     path: str = ""
     compiled: bool = False
+    cached: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,9 +65,14 @@ class Trial:
     contender: Contender
 
     @property
+    def name(self) -> str:
+        cache = ", cached" if self.contender.cached else ", no cache"
+        return self.contender.name + cache * self.shape.decoding
+
+    @property
     def id(self) -> str:
         owner = f" for {self.race.contenders[0].name}" * bool(self.race.subject and not self.contender.subject)
-        return f"{self.shape.id}-{self.contender.name}{owner}"
+        return f"{self.shape.id}-{self.name}{owner}"
 
 
 @dataclass(frozen=True)
@@ -80,7 +91,7 @@ class Lineup:
         self.absences: list[Absence] = []
         self._programs: list[Program] = []
         entrants = [contender for path in settings.paths for contender in self._entrants(path)]
-        entrants += [contender for file, name in REFERENCES.items() for contender in _references(file, name)]
+        entrants += [contender for file, row in REFERENCES.items() for contender in _references(file, *row)]
         self.trials = [trial for race in self._races(entrants) for trial in self._trials(race)]
 
     def diverted(self) -> list[str]:
@@ -122,6 +133,7 @@ class Lineup:
             rival = Contender(name, partial(rivals.module, name), "fused")
             title = f"{contender.name} ({words.KINDS[subject.kind]})"
             yield Race(title, LEVELS[subject.kind], [*self._forms(contender), rival], subject)
+            yield from _decoding(contender, subject)
 
     def _forms(self, contender: Contender) -> list[Contender]:
         """As written and, on request, compiled."""
@@ -143,6 +155,16 @@ class Lineup:
         shapes = [shape for fitted in own.values() for shape in fitted] or usual
         for shape in dict.fromkeys(shapes):
             yield from (Trial(race, shape, c) for c in race.contenders if shape in own.get(c, shapes))
+
+
+def _decoding(contender: Contender, subject: Harness) -> Iterator[Race]:
+    """A learner's code with no cache runs too, to show what one would save."""
+    with guarded(SCREENING.seconds), exact_kernels():
+        driven = decoding.with_cache(subject)
+    own = [replace(contender, job=partial(decoding.job, driven), cached=True)] if driven else []
+    if subject.causal != "never" and (own or contender.role == "yours"):
+        rival = Contender(rivals.COMPOSED, rivals.cached, "fused", cached=True)
+        yield Race(f"{contender.name} (decoding)", "decoding", [contender, *own, rival], subject)
 
 
 def _screened(program: Program, label: str) -> Iterator[Contender | Absence]:
@@ -180,10 +202,10 @@ def _first_fault(examination: Examination, subject: Harness) -> str:
     return f"{finding.place}: {finding.message}" if finding.place else finding.message
 
 
-def _references(file: str, label: str) -> Iterator[Contender]:
+def _references(file: str, label: str, kinds: tuple[str, ...]) -> Iterator[Contender]:
     """They are bound and called in the same way as a learner's code."""
     for subject in discover(load(folders.REFERENCE / file, probes=False), SCREENING.seconds).subjects:
-        if subject.kind in LEVELS:
+        if subject.kind in kinds:
             name = label if subject.weightless else f"{label} {subject.name}"
             yield Contender(name, partial(bound.job, subject), "reference", subject)
 

@@ -11,7 +11,6 @@ from dataclasses import asdict, dataclass
 from functools import partial
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -40,7 +39,7 @@ class Ready:
     """A call that has passed the comparison, and is warm."""
 
     call: Callable[[], Any]
-    reset: Callable[[], None] | None  # for code that writes into its inputs
+    reset: Callable[[], None] | None  # for code that writes into its inputs, or uses up a cache
     rounds: int
     facts: dict[str, Any]
 
@@ -59,7 +58,7 @@ class Referee:
         self._costs: dict[Contender, list[_Cost]] = {}
         self._stuck: dict[Contender, int] = {}  # the length at which it ran out of time
         self._work: dict[tuple[Race, Shape], Work] = {}  # these two hold only the latest
-        self._model: dict[tuple[Race, int, int, bool], Unit] = {}
+        self._model: dict[tuple[Race, int, int, int | None, bool], Unit] = {}
 
     @contextmanager
     def admit(self, trial: Trial) -> Iterator[Ready]:
@@ -86,7 +85,7 @@ class Referee:
         if errors and (shape.dtype != "float32" or contender.subject is None):
             raise Skipped(f"too inexact in {shape.dtype}: {errors}")
         if errors:
-            self.wrong[contender] = f"At length {shape.length}, {errors}."
+            self.wrong[contender] = f"At length {shape.length}{' with its cache' * contender.cached}, {errors}."
             raise Wrong(self.wrong[contender])
 
     def _try(self, trial: Trial, job: Job, work: Work, answer: list[Tensor], flops: int) -> tuple[Ready, str]:
@@ -98,23 +97,31 @@ class Referee:
         def reset() -> None:
             for stream, original in zip(job.streams, originals, strict=True):
                 _values(stream).copy_(original)
+            if job.prefill:
+                job.prefill()
 
+        began = time.perf_counter()
+        reset()
+        waiting = time.perf_counter() - began if job.prefill else 0.0
         seconds, errors = _compared(call, job, answer)
+        seconds += waiting
         writes = not all(map(torch.equal, map(_values, job.streams), originals))
         if trial.contender.compiled:
             reset()
             seconds, _ = _compared(call, job, answer)
         reset()
         kept: list[Any] = []
-        measure = peak_numpy_bytes if isinstance(job.streams[0], np.ndarray) else self.device.peak_bytes
+        subject = trial.contender.subject
+        measure = peak_numpy_bytes if subject and subject.signature.numpy else self.device.peak_bytes
         peak = measure(lambda: kept.append(call()))
         errors = [max(pair) for pair in zip(errors, _errors(kept.pop(), job, answer), strict=True)]
-        self._costs.setdefault(trial.contender, []).append(_Cost(shape, seconds, peak))
+        unwatched = SCORE_TABLES * shape.score_bytes if job.prefill and subject else 0  # what the prefill holds
+        self._costs.setdefault(trial.contender, []).append(_Cost(shape, seconds, max(peak, unwatched)))
 
         facts = {**asdict(shape), "flops": flops, "peak_bytes": peak, "error": errors[0]}
         facts |= {"gradient_error": max(errors[1:])} if shape.backward else {}
         rounds = min(max(int(self.settings.timing_seconds / seconds), FEWEST_ROUNDS), MOST_ROUNDS)
-        return Ready(call, reset if writes else None, rounds, facts), _objection(errors, shape, job)
+        return Ready(call, reset if writes or job.prefill else None, rounds, facts), _objection(errors, shape, job)
 
     def _foresee(self, trial: Trial) -> None:
         contender, shape = trial.contender, trial.shape
@@ -139,7 +146,7 @@ class Referee:
     def _work_for(self, trial: Trial) -> Work:
         race, shape = trial.race, trial.shape
         if (race, shape) not in self._work:
-            size = (race, shape.heads, shape.head_size, shape.causal)
+            size = (race, shape.heads, shape.head_size, shape.kv_heads, shape.causal)
             if race.subject is not None and size not in self._model:
                 self._model = {size: bound.model_of(race.subject, shape)}
             self._work = {(race, shape): Work(shape, self._model.get(size))}

@@ -76,6 +76,16 @@ def module(name: str, work: Work, device: Cpu) -> Job:
     return Job(rival, arguments, [x], list(weights), pinned=partial(sdpa_kernel, list(device.fused.values())))
 
 
+def cached(work: Work, device: Cpu) -> Job:
+    """Its cache has room for the new token, which the step writes into it."""
+    x = _placed(work.inputs[0], work, device)
+    rival, last = work.composed().to(x), x[:, -1:].clone()
+    return Job(
+        rival, {"x": last}, [last], lay_out=lambda output: output[:, -1:],
+        pinned=partial(sdpa_kernel, list(device.fused.values())), prefill=partial(rival.prefill, x),
+    )  # fmt: skip
+
+
 def _placed(x: Tensor, work: Work, device: Cpu) -> Tensor:
     return x.to(getattr(torch, work.shape.dtype)).contiguous().to(device.name)
 

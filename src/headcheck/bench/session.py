@@ -53,9 +53,8 @@ class Session:
             if contender in self.referee.wrong:
                 found.append(Absence(contender.name, contender.path, "wrong", self.referee.wrong[contender]))
             elif all(reasons) and (contender.role == "yours" or contender.compiled):
-                found.append(
-                    Absence(contender.name, contender.path, "unchecked", f"Skipped at every size: {reasons[0]}")
-                )
+                reason = f"Skipped at every size{' with its cache' * contender.cached}: {reasons[0]}"
+                found.append(Absence(contender.name, contender.path, "unchecked", reason))
         return found
 
     # What the tests in benchmarks/ use
@@ -80,7 +79,7 @@ class Session:
     def _compared(self, benchmark: Any, trial: Trial) -> Iterator[Ready]:
         race, contender = trial.race, trial.contender
         one_head = race.subject is not None and race.subject.kind in ("head", "attention")
-        row = Row(race.title, contender.name, contender.role, trial.shape, one_head)
+        row = Row(race.title, trial.name, contender.role, trial.shape, one_head, contender.cached)
         benchmark.group = f"{race.title}: length {trial.shape.length}, {row.setting}"
         try:
             with self.referee.admit(trial) as ready:
@@ -95,7 +94,7 @@ class Session:
         else:
             row.median, row.spread = benchmark.stats["median"], benchmark.stats["iqr"]
             row.flops, row.peak_bytes, row.error = (ready.facts[name] for name in ("flops", "peak_bytes", "error"))
-            benchmark.extra_info.update(race=race.title, contender=contender.name, role=contender.role, **ready.facts)
+            benchmark.extra_info.update(race=race.title, contender=trial.name, role=contender.role, **ready.facts)
             self._rows[trial], self._fixtures[trial] = row, benchmark
             return
         pytest.fail(failure, pytrace=False)
@@ -103,7 +102,7 @@ class Session:
     # The results
 
     def pytest_configure(self, config: pytest.Config) -> None:
-        config.addinivalue_line("markers", "level(name): a benchmark of attention, a layer or a block")
+        config.addinivalue_line("markers", "level(name): a benchmark of attention, a layer, a block or decoding")
 
     def pytest_benchmark_update_machine_info(self, machine_info: dict[str, Any]) -> None:
         machine_info["headcheck"] = {

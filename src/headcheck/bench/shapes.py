@@ -20,6 +20,8 @@ class Shape:
     causal: bool = True
     dtype: str = "float32"
     backward: bool = False
+    kv_heads: int | None = None  # where the code lets groups of heads share their keys and values
+    decoding: bool = False  # only the output at the last position is wanted
 
     @property
     def width(self) -> int:
@@ -31,9 +33,16 @@ class Shape:
         return self.heads * self.length**2 * (4 if self.dtype == "float32" else 2)
 
     @property
+    def cache_bytes(self) -> int:
+        """The size of one layer's keys and values."""
+        numbers = 2 * (self.kv_heads or self.heads) * self.length * self.head_size
+        return numbers * (4 if self.dtype == "float32" else 2)
+
+    @property
     def id(self) -> str:
-        mask, passes = "causal" if self.causal else "full", "backward" if self.backward else "forward"
-        return f"L{self.length}-{self.heads}x{self.head_size}-{mask}-{self.dtype}-{passes}"
+        size = f"{self.heads}x{self.head_size}" + f"-kv{self.kv_heads}" * bool(self.kv_heads)
+        passes = "decoding" if self.decoding else "backward" if self.backward else "forward"
+        return f"L{self.length}-{size}-{'causal' if self.causal else 'full'}-{self.dtype}-{passes}"
 
     def but(self, **changes: Any) -> Shape:
         return replace(self, **changes)
@@ -42,9 +51,16 @@ class Shape:
 def sweep(settings: Settings, level: str) -> list[Shape]:
     """Shortest first, so that the cost of each shape can be foreseen from those before it."""
     usual = QUICK_LENGTHS if settings.quick else CPU_LENGTHS if settings.device == "cpu" else GPU_LENGTHS
+    groupings = [{"kv_heads": settings.heads}, {"kv_heads": 1}]
+    if level == "decoding":  # each timed step waits for a whole pass, so the longest lengths are left out
+        lengths = settings.lengths or usual[: -1 if settings.quick else -2]
+        shapes = [Shape(length, settings.heads, settings.head_size, decoding=True) for length in lengths]
+        return [*shapes, *(shapes[-1].but(**change) for change in groupings)]
     lengths = settings.lengths or (usual[:-1] if level == "block" else usual)
     base = Shape(lengths[(len(lengths) - 1) // 2], settings.heads, settings.head_size)
     changes: list[dict[str, Any]] = [{"dtype": "bfloat16"}, {"backward": True}]
+    if level == "layer":
+        changes += groupings
     if level == "attention" or not settings.quick:
         changes += [{"causal": False}, {"heads": max(base.heads // 3, 1)}, {"head_size": max(base.head_size // 2, 1)}]
     if level == "attention" and not settings.quick:

@@ -20,6 +20,7 @@ class Row:
     role: str
     shape: Shape
     one_head: bool = False  # the shape's heads only set the width of the input
+    cached: bool = False
     reason: str = ""
     median: float = 0.0
     spread: float = 0.0  # the interquartile range
@@ -41,7 +42,9 @@ class Row:
         """All of the shape but its length."""
         shape = self.shape
         size = f"{shape.heads} head{'s' * (shape.heads > 1)} of {shape.head_size}"
-        mask, passes = "causal" if shape.causal else "not causal", "forward" + " and backward" * shape.backward
+        size += f", {shape.kv_heads} for keys and values" * bool(shape.kv_heads)
+        mask = "causal" if shape.causal else "not causal"
+        passes = "one new token" if shape.decoding else "forward" + " and backward" * shape.backward
         return f"{f'width {shape.width}' if self.one_head else size}, {mask}, {shape.dtype}, {passes}"
 
 

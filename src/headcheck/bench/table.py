@@ -50,9 +50,37 @@ def growth_lines(sweep: Sweep) -> list[str]:
 def lessons(races: dict[str, list[Sweep]]) -> list[str]:
     """What the learner's code costs at its longest length, and why. With no such code, the reference stands in."""
     curves = [curve for sweeps in races.values() for sweep in sweeps for curve in sweep.curves.values()]
-    longest = [row for curve in curves for row in [row for row in curve if row.best][-1:]]
+    longest = [row for curve in curves for row in [row for row in curve if row.best][-1:] if not row.shape.decoding]
     yours = [row for row in longest if row.role == "yours"]
-    return [_lesson(row) for row in yours or longest if row.role in ("yours", "reference")]
+    costs = [_lesson(row) for row in yours or longest if row.role in ("yours", "reference")]
+    timed = ([row for sweep in sweeps for row in sweep.rows if row.best] for sweeps in races.values())
+    steps = [rows for rows in timed if rows and rows[0].shape.decoding]
+    return costs + [line for rows in steps for line in (_cache_lesson(rows), _grouping_lesson(rows)) if line]
+
+
+def _cache_lesson(rows: list[Row]) -> str:
+    shape = max((row.shape for row in rows), key=lambda shape: shape.length)
+    times = (f"{duration(row.median)} {_way(row)}" for row in rows if row.shape == shape)
+    return f"{rows[0].race}: one new token at length {shape.length} takes {', '.join(times)}."
+
+
+def _way(row: Row) -> str:
+    if row.role == "fused":
+        return "with a cache and the fused kernel"
+    return "with its own cache" if row.cached else "with no cache"
+
+
+def _grouping_lesson(rows: list[Row]) -> str:
+    """From the fused rival, which makes no copy of a key for each head that shares it."""
+    fused = [row for row in rows if row.role == "fused" and row.shape.kv_heads]
+    longest = {row.shape.kv_heads or 0: row for row in fused if row.shape.length == fused[-1].shape.length}
+    if len(longest) < 2:
+        return ""
+    costs = (
+        f"{size(row.shape.cache_bytes)} and {duration(row.median)} with {count}"
+        for count, row in sorted(longest.items(), reverse=True)
+    )
+    return f"Fewer heads for keys and values mean less to store. Its cache and a fused step take {', '.join(costs)}."
 
 
 def _lesson(row: Row) -> str:

@@ -63,6 +63,8 @@ class Work:
         if self.model is not None:
             mixed = sum(attention.heads * attention.head_size for attention in self.precise.attentions)
             weights = sum(part.weight.numel() for part in self.precise.modules() if isinstance(part, nn.Linear))
+        if shape.decoding:  # one query, against every key
+            return 4 * shape.length * mixed + 2 * weights
         forward = (2 if shape.causal else 4) * shape.length**2 * mixed + 2 * shape.length * weights
         return forward * (3 if shape.backward else 1)
 
@@ -100,6 +102,7 @@ class Job:
     weights: list[Tensor] = field(default_factory=list)
     lay_out: Callable[[Tensor], Tensor] = lambda x: x  # from the work's layout to this job's
     pinned: Callable[[], AbstractContextManager[Any]] = nullcontext  # entered outside the timed call
+    prefill: Callable[[], None] | None = None  # run before each call, and not timed
     result: int = 0  # which of the arrays that it returns is the output
     tolerance: float = 0.0  # where the code itself computes in a lower precision
     owns: Callable[[str], bool] = lambda file: False  # whether a file is the learner's
