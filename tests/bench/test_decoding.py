@@ -84,7 +84,9 @@ def test_a_setting_for_the_size_of_a_group_is_not_taken_for_their_number(steps):
 
 def test_every_round_starts_from_the_same_cache(session_of):
     session = session_of(folders.REFERENCE / "modern" / "llama.py", lengths=(16,))
-    trials = {trial.race: trial for trial in session.lineup.trials if trial.contender.cached and trial.contender.subject}
+    trials = {
+        trial.race: trial for trial in session.lineup.trials if trial.contender.cached and trial.contender.subject
+    }
     assert len(trials) == 2  # the attention and the block, though the checks drive only the model's cache
     for trial in trials.values():
         with session.referee.admit(trial) as ready:
@@ -104,6 +106,6 @@ def test_the_lessons_give_each_step_and_the_size_of_the_cache():
         return Row("race", f"{role} {cached}", role, shape, cached=cached, median=median)
 
     rows = [row("yours", False, 4, 0.2), row("yours", True, 4, 0.005), row("fused", True, 4, 0.002)]
-    step, groups = table.lessons(standings.rank([*rows, row("fused", True, 12, 0.003)]))
-    assert "at length 1000 takes 200 ms with no cache, 5.00 ms with its own cache, 2.00 ms with a cache and" in step
-    assert "4.80 MB and 3.00 ms with 12, 1.60 MB and 2.00 ms with 4." in groups
+    [lesson] = table.lessons(standings.rank([*rows, row("fused", True, 12, 0.003)]))
+    assert "at length 1000 takes 200 ms with no cache, 5.00 ms with its own cache, 2.00 ms with a cache and" in lesson
+    assert "4.80 MB and 3.00 ms with 12, 1.60 MB and 2.00 ms with 4." in lesson

@@ -13,7 +13,7 @@ from headcheck.harness.calling.arguments import arguments
 from headcheck.harness.calling.signature import LAYOUTS
 from headcheck.harness.errors import RUN_FAILURES
 from headcheck.harness.probing.caches import find_cache
-from headcheck.harness.using.caching import emptied, empty_cache, in_pieces, next_cache, piece_of
+from headcheck.harness.using.caching import empty_cache, fed, in_pieces, piece_of, reset
 
 
 def with_cache(subject: Harness) -> Harness | None:
@@ -37,11 +37,9 @@ def job(subject: Harness, work: Work, device: Cpu) -> Job:
     function, given = unit.instance.function, dict[str, Any]()
 
     def prefill() -> None:
-        with emptied(unit):  # this resets a cache that is kept inside
-            pass
-        cache = empty_cache(unit)
-        result, _ = unit.run(piece_of(unit, inputs, 0, last, cache))
-        given.update(arguments(unit, piece_of(unit, inputs, last, last + 1, next_cache(result, cache)))[0])
+        reset(unit)
+        _, cache = fed(unit, inputs, 0, last, empty_cache(unit))
+        given.update(arguments(unit, piece_of(unit, inputs, last, last + 1, cache))[0])
         if subject.signature.numpy:
             bound.plain_numpy(unit.instance.owner, given)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, NullFormatter, NullLocator
+from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter, NullLocator
 
 from headcheck.bench.standings import Sweep
 
@@ -16,7 +16,7 @@ MARKERS = "osD^vP*X"
 
 def draw(sweep: Sweep, target: Path) -> None:
     figure = Figure(figsize=(10, 4.2), layout="constrained")
-    figure.suptitle(f"{sweep.race}: {sweep.setting}", fontsize=11, parse_math=False)
+    figure.suptitle(f"{sweep.race}\n{sweep.setting}", fontsize=11, parse_math=False)
     lengths = sorted({row.shape.length for curve in sweep.curves.values() for row in curve})
     for axes, (measure, (label, scale)) in zip(figure.subplots(1, 2), PANELS.items(), strict=True):
         lines = [
@@ -33,11 +33,13 @@ def draw(sweep: Sweep, target: Path) -> None:
         axes.set(xlabel="length (tokens)", ylabel=label)
         axes.set_xticks(lengths, map(str, lengths))
         axes.xaxis.set_minor_locator(NullLocator())
+        low, high = axes.get_ylim()
+        axes.yaxis.set_major_locator(LogLocator(subs=(1,) if high > 100 * low else (1, 2, 3, 5)))
         axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
-        if axes.get_ylim()[1] > 20 * axes.get_ylim()[0]:
-            axes.yaxis.set_minor_formatter(NullFormatter())
+        axes.yaxis.set_minor_formatter(NullFormatter())
         axes.grid(alpha=0.3)
-    legend = figure.legend(lines, list(sweep.curves), loc="outside lower center", ncols=4, frameon=False)
+    columns = 4 if sum(map(len, sweep.curves)) < 90 else 2
+    legend = figure.legend(lines, list(sweep.curves), loc="outside lower center", ncols=columns, frameon=False)
     for name in legend.get_texts():
         name.set_parse_math(False)  # a file's name may hold dollar signs
     figure.savefig(target, dpi=110)

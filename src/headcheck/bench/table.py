@@ -55,7 +55,7 @@ def lessons(races: dict[str, list[Sweep]]) -> list[str]:
     costs = [_lesson(row) for row in yours or longest if row.role in ("yours", "reference")]
     timed = ([row for sweep in sweeps for row in sweep.rows if row.best] for sweeps in races.values())
     steps = [rows for rows in timed if rows and rows[0].shape.decoding]
-    return costs + [line for rows in steps for line in (_cache_lesson(rows), _grouping_lesson(rows)) if line]
+    return costs + [_cache_lesson(rows) + _grouping_lesson(rows) for rows in steps]
 
 
 def _cache_lesson(rows: list[Row]) -> str:
@@ -80,7 +80,7 @@ def _grouping_lesson(rows: list[Row]) -> str:
         f"{size(row.shape.cache_bytes)} and {duration(row.median)} with {count}"
         for count, row in sorted(longest.items(), reverse=True)
     )
-    return f"Fewer heads for keys and values mean less to store. Its cache and a fused step take {', '.join(costs)}."
+    return f" By the number of heads for keys and values, the cache and a fused step take {', '.join(costs)}."
 
 
 def _lesson(row: Row) -> str:
