@@ -18,7 +18,7 @@ from ..results import CheckResult, Component, Finding, Gap, Outcome, Report, sou
 from ..suite import Invariant
 from ..suite.strategies import EXAMPLES
 from .attempts import Attempts
-from .findings import diverted_writes, finding_of_problem, in_words
+from .findings import crashes_to_come, diverted_writes, finding_of_problem, in_words
 from .gaps import gaps_in
 from .options import Options
 from .training import TrainingChecks
@@ -187,10 +187,12 @@ class Examination:
         names, faults = ["", *(subject.name for subject in self.discovery.subjects)], list(FAULTS)
         findings = [*self._shown.get(self.checks[0], []), *errors, *advice, *self._changed_settings()]
         findings += diverted_writes(self.program)
+        findings += (to_come := crashes_to_come(findings, self.subjects, self.discovery.outline))
 
-        def rank(finding: Finding) -> tuple[int, int, int]:
+        def rank(finding: Finding) -> tuple[int, bool, int, int]:
             fault = faults.index(finding.fault) if finding.fault else len(faults)
-            return ("error", "warning", "note").index(finding.severity), names.index(finding.component), fault
+            severity, is_read = ("error", "warning", "note").index(finding.severity), finding in to_come
+            return severity, is_read, names.index(finding.component), fault
 
         return [replace(finding, explains=self._explained_by(finding)) for finding in sorted(findings, key=rank)]
 

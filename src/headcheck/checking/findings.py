@@ -8,6 +8,8 @@ from ..diagnosis import Cause
 from ..faults import FAULTS
 from ..guard import current_diversion
 from ..harness import Case, Harness
+from ..harness.text.doomed import doomed_lines
+from ..harness.text.outline import Outline
 from ..loading import Problem, Program
 from ..results import Finding, Severity
 from ..suite import Invariant, Mismatch
@@ -42,6 +44,23 @@ def finding_of_problem(problem: Problem, program: Program) -> Finding:
     code = program.line(problem.place) if problem.place else ""
     fault = "crash" if problem.kind in ("syntax", "raised") else None
     return Finding(fault, "error" if fault else "note", "", problem.place, problem.message, code, "file.loads")
+
+
+def crashes_to_come(findings: list[Finding], subjects: list[Harness], outline: Outline) -> list[Finding]:
+    """The lines that wait behind a crash, in the components that do not run. They never change a status."""
+    if not any(finding.fault == "crash" and finding.severity == "error" for finding in findings):
+        return []
+    program, seen, found = outline.program, {finding.place for finding in findings}, []
+    working = {used for subject in subjects if subject.runs for used in outline.closure(subject.definition)}
+    for subject in (subject for subject in subjects if not subject.runs):
+        for definition in (used for used in outline.closure(subject.definition) if used not in working):
+            working.add(definition)
+            for spot, message in doomed_lines(outline, definition):
+                if (place := program.place(*spot)) not in seen:
+                    seen.add(place)
+                    said = f"This line will stop too, once it is reached. {message}"
+                    found.append(Finding("crash", "error", subject.name, place, said, program.line(place)))
+    return found
 
 
 def diverted_writes(program: Program) -> list[Finding]:

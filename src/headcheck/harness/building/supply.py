@@ -6,6 +6,7 @@ import ast
 import copy
 import dataclasses
 import inspect
+import re
 from collections.abc import Callable, Collection, Iterable
 from enum import Enum
 from typing import Any
@@ -229,6 +230,9 @@ class Supplier:
                 )
         sizes = [other for other in among if not (owner and counts_tokens(owner.node, other))]
         value = self.value(name, own, sizes, short=True)
+        if value is NOTHING and re.search(r"Optional|None", str(parameter.annotation)):
+            del self.strange[name]
+            return None
         is_unread = depth > 0 and owner and names.matches(names.CONFIGS, owner.name) and note in ("str", "int")
         is_unread = is_unread and name not in self.outline.fields(self.root)
         if value is NOTHING and (note in ("bool", "float") or is_unread):  # a config also holds the data's settings
