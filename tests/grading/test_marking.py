@@ -1,5 +1,10 @@
+from dataclasses import replace
+
 import pytest
 
+from headcheck.checking import Options, examine
+from headcheck.grading import load_assignment
+from headcheck.grading.containment.ready_made import ReadyMade
 from headcheck.grading.marking.marks import CUT_SHORT, needs_review
 from headcheck.grading.vocabulary import HAND_WRITTEN
 from headcheck.results import CheckResult, Component, Finding, Place, Report
@@ -111,3 +116,40 @@ def test_the_feedback_level_decides_what_is_left(assignment, level, shown):
     marked = task.mark(report(part("A", "multi_head", WRONG, "SECRET"), findings=[finding]))
     assert [word for word in ("RULE", "SMALL", "SECRET", "scale-") if word in repr(marked)] == shown
     assert (marked.passed, marked.status) == (2, "failed")
+
+
+@pytest.mark.parametrize(
+    ("kind", "own", "ready_made"),
+    [
+        (
+            "activation",
+            "def gelu(x):\n    return x * (1 + torch.erf(x / 2**0.5)) / 2",
+            "def gelu(x):\n    return F.gelu(x)",
+        ),
+        (
+            "loss",
+            "def cross_entropy(logits, targets):\n"
+            "    return -logits.log_softmax(-1).gather(-1, targets[..., None]).mean()",
+            "def cross_entropy(logits, targets):\n    return F.cross_entropy(logits.flatten(0, -2), targets.flatten())",
+        ),
+        (
+            "clip",
+            "def clip_gradients(parameters, max_norm):\n"
+            "    grads = [p.grad for p in parameters if p.grad is not None]\n"
+            "    norm = sum(g.square().sum() for g in grads).sqrt()\n"
+            "    for g in grads:\n        g.mul_((max_norm / (norm + 1e-6)).clamp(max=1))",
+            "def clip_gradients(parameters, max_norm):\n    torch.nn.utils.clip_grad_norm_(parameters, max_norm)",
+        ),
+    ],
+    ids=["activation", "loss", "clip"],
+)
+def test_hand_written_covers_the_parts_of_training(kind, own, ready_made, write):
+    task = load_assignment(write("task.toml", f'components = ["{kind}"]\nhand_written = true'))
+    task = replace(task, suite=replace(task.suite, cases=task.suite.cases[:2]))
+    scores = []
+    for name, code in (("own.py", own), ("other.py", ready_made)):
+        path = write(name, f"import torch\nimport torch.nn.functional as F\n{code}\n")
+        with ReadyMade(path) as watch:
+            report = examine(path, task.options(Options()))
+        scores.append(task.score(task.mark(watch.annotate(report))))
+    assert scores == [100, 0]

@@ -1,4 +1,4 @@
-"""`hand_written = true`: notice, as the code runs, attention that the student did not write.
+"""`hand_written = true`: notice, as the code runs, attention or a part of training that the student did not write.
 
 Every torch operation passes through a TorchFunctionMode whatever alias reached it. headcheck's oracle uses the same
 operations, so the call stack decides: a use counts only if the student's code, and none of ours, led to it.
@@ -19,11 +19,18 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from headcheck import folders
-from headcheck.grading.vocabulary import HAND_WRITTEN
+from headcheck.grading.vocabulary import HAND_WRITTEN, KINDS
 from headcheck.results import Finding, Report
 
 _READY_MADE = ("scaled_dot_product", "multi_head_attention", "flex_attention", "transformer_encoder_layer")
 _TELLING = ("softmax", "exp", "linear", "rsqrt", "sqrt", "cos", "layer_norm")  # each of our own parts uses one
+# These are ready-made only in a component of one kind: a model may call the loss, and a feed-forward a linear layer.
+_OPERATIONS = {
+    **dict.fromkeys(("cross_entropy", "nll_loss"), "loss"),
+    **dict.fromkeys(("gelu", "relu", "silu", "mish"), "activation"),
+    **{name: name for name in ("linear", "embedding", "dropout")},
+}
+_FILES = {"clip_grad": "clip", **dict.fromkeys(("adam", "adamw", "sgd", "rmsprop", "adagrad"), "optimizer")}
 _PACKAGE = Path(folders.__file__).resolve().parent
 
 
@@ -33,19 +40,24 @@ class ReadyMade(TorchFunctionMode):
     def __init__(self, path: str | Path) -> None:
         super().__init__()
         self._theirs = Path(path).resolve()
-        self._uses: dict[tuple[str, ...], str] = {}  # what was used, by the student's callers, innermost first
+        # What was used, by the kind that it counts in and by the student's callers, innermost first.
+        self._uses: dict[tuple[str, tuple[str, ...]], str] = {}
 
     def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name = getattr(func, "__name__", "")
         if (used := _what_is(name)) is not None:
             self._trace(sys._getframe(1), used)
+        if kind := _OPERATIONS.get(name) or _kind_of_file(sys._getframe(1).f_code.co_filename):
+            self._trace(sys._getframe(1), f"PyTorch's ready-made {KINDS[kind]}", kind)
         return func(*args, **(kwargs or {}))
 
     def annotate(self, report: Report) -> Report:
         places = {component.name: component.place for component in report.components}
-        caught = {
-            next(filter(places.__contains__, callers), ""): used for callers, used in reversed(self._uses.items())
-        }
+        kinds = {component.name: component.kind for component in report.components}
+        caught: dict[str, str] = {}
+        for (kind, callers), used in reversed(self._uses.items()):
+            name = next(filter(places.__contains__, callers), "")
+            caught |= {name: used} if kind in ("", kinds.get(name)) else {}
         findings = [
             Finding(None, "error", name, places[name], _message(name, used), check=HAND_WRITTEN)
             for name, used in sorted(caught.items())
@@ -53,7 +65,7 @@ class ReadyMade(TorchFunctionMode):
         ]
         return replace(report, findings=findings + report.findings)
 
-    def _trace(self, frame: FrameType | None, used: str) -> None:
+    def _trace(self, frame: FrameType | None, used: str, kind: str = "") -> None:
         callers: list[str] = []
         while frame:
             zone = _zone(frame.f_code.co_filename, self._theirs)
@@ -67,7 +79,7 @@ class ReadyMade(TorchFunctionMode):
                 callers += _names(frame, zone)
             frame = frame.f_back
         if callers:
-            self._uses.setdefault(tuple(callers), used)
+            self._uses.setdefault((kind, tuple(callers)), used)
 
 
 def _names(frame: FrameType, zone: str) -> list[str]:
@@ -76,7 +88,7 @@ def _names(frame: FrameType, zone: str) -> list[str]:
     owner = type(frame.f_locals.get("self")) if code.co_varnames[:1] == ("self",) else None
     if zone == "theirs":
         return [owner.__name__ if owner else code.co_name]
-    if owner and issubclass(owner, torch.nn.Module) and not _is_ours_or_torchs(owner):
+    if owner and issubclass(owner, torch.nn.Module | torch.optim.Optimizer) and not _is_ours_or_torchs(owner):
         return [owner.__name__]
     return []
 
@@ -91,6 +103,12 @@ def _what_is(operation: str) -> str | None:
     if any(name in operation for name in _READY_MADE):
         return f"PyTorch's ready-made attention ({operation.partition('.')[0]})"
     return "" if operation in _TELLING else None
+
+
+@cache
+def _kind_of_file(filename: str) -> str | None:
+    path = Path(filename)
+    return _FILES.get(path.stem) if path.is_relative_to(Path(torch.__file__).parent) else None
 
 
 @cache

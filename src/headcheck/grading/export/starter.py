@@ -24,6 +24,14 @@ _SAME = "(batch, tokens, width) -> (batch, tokens, width)"
 _MODEL = "vocab_size, context_length, width, num_heads, num_layers"
 _LOGITS = "(batch, tokens) -> (batch, tokens, vocab_size)"
 _STUBS = {
+    "linear": Stub(
+        "Linear", "An affine map", "in_features, out_features", "x", "(..., in_features) -> (..., out_features)"
+    ),
+    "embedding": Stub(
+        "Embedding", "A vector for each token", "num_embeddings, embedding_dim", "ids", "(...) -> (..., embedding_dim)"
+    ),
+    "activation": Stub("gelu", "The GELU of each number", None, "x", "(...) -> the same"),
+    "dropout": Stub("Dropout", "In training, drop each number with probability p", "p", "x", "(...) -> the same"),
     "backward": Stub(
         "Dense",
         "An affine map in NumPy, with weights `W` and `b`, and their gradients `dW` and `db`",
