@@ -25,6 +25,7 @@ COMMANDS = {
     "lab": "run an experiment on your own attention or model",
     "gpt2": "load the real GPT-2 weights into your model, and compare",
     "bench": "time your attention beside the fused kernels of PyTorch",
+    "assign": "make an assignment from your solution and its skeleton",
     "grade": "grade a class, from a folder or a zip of submissions",
     "kit": "build a zip for students: starter, assignment and checker",
     "gradescope": "build a Gradescope autograder",

@@ -22,7 +22,7 @@ from headcheck.running.request import Request, laws_objection, path_objection
 
 if TYPE_CHECKING:
     from headcheck.checking import Options
-    from headcheck.grading import Assignment
+    from headcheck.grading import AnyAssignment
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -104,6 +104,7 @@ class Checker:
             from headcheck.grading.containment.proctor import watched
 
             jobs = [watched(job, hand_written=True) for job in jobs]
+        jobs = [self.assignment.equip(job) for job in jobs] if self.assignment else jobs
         done: Counter[int] = Counter()
 
         def note(index: int, result: CheckResult) -> None:
@@ -168,7 +169,7 @@ class Checker:
 _UNSET = (None, "cpu")
 
 
-def _assignment(name: str) -> Assignment:
+def _assignment(name: str) -> AnyAssignment:
     from headcheck.grading import AssignmentError, load_assignment
 
     try:

@@ -14,11 +14,12 @@ from filelock import FileLock, Timeout
 from tqdm import tqdm
 
 from headcheck.cli import UsageError, console, instructor, positive
-from headcheck.grading import overrides, store
+from headcheck.grading import adjustments, overrides, store
 from headcheck.grading.containment import sandbox
 from headcheck.grading.export.gradebook import Gradebook, Row
 from headcheck.grading.export.roster import Roster
 from headcheck.grading.files import write_atomically
+from headcheck.grading.homework import Homework
 from headcheck.grading.intake import unpacking
 from headcheck.grading.intake.unpacking import Submission
 from headcheck.grading.session import Session
@@ -62,16 +63,17 @@ def run(args: argparse.Namespace) -> int:
         students = {submission.student for submission in submissions}
         overrides.create(out / "overrides.csv")
         by_hand = overrides.read(out / "overrides.csv", students, assignment.points)
-        _say(
-            f"{assignment.title}: {words.count(len(students), 'submission')}, {len(assignment.check_ids)} checks each."
-        )
+        adjusted = _adjustments(assignment, students, out) if isinstance(assignment, Homework) else {}
+        asked = words.count(len(assignment.check_ids), "question" if isinstance(assignment, Homework) else "check")
+        _say(f"{assignment.title}: {words.count(len(students), 'submission')}, {asked} each.")
         if args.student:
             _replay(session, submissions, args.student, out)
         else:
             _grade(session, [each for each in submissions if _is_due(session, each, by_hand, out)], len(students), out)
         book = Gradebook(out, assignment)
         for submission in tqdm(submissions, "Writing", disable=None, leave=False):
-            book.add(submission, _standing(session, submission, out), by_hand.get(submission.student))
+            name = submission.student
+            book.add(submission, _standing(session, submission, out), by_hand.get(name), adjusted.get(name))
         book.write(notes)
         _summarise(book.tally.rows, notes, args.out)
         if roster:
@@ -97,6 +99,11 @@ def _workspace(out: Path) -> Iterator[Path]:
             raise
         finally:
             shutil.rmtree(work, ignore_errors=True)
+
+
+def _adjustments(homework: Homework, students: Collection[str], out: Path) -> dict[str, adjustments.Adjustments]:
+    adjustments.create(out / "adjustments.csv")
+    return adjustments.read(out / "adjustments.csv", students, homework)
 
 
 def _result_file(out: Path, student: str) -> Path:

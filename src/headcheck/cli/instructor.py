@@ -9,7 +9,7 @@ from functools import wraps
 from pathlib import Path
 
 from headcheck.cli import UsageError
-from headcheck.grading import Assignment, GradingError, load_assignment
+from headcheck.grading import AnyAssignment, GradingError, load_assignment
 from headcheck.grading.assignment import DEFAULT, shipped_names
 from headcheck.grading.files import write_atomically
 from headcheck.running import SetupError
@@ -18,13 +18,13 @@ Command = Callable[[argparse.Namespace], int]
 
 
 def add_assignment(parser: argparse.ArgumentParser, private_cases: bool = False) -> None:
-    about = f"a TOML file, or one of {', '.join(shipped_names())} (default: {DEFAULT})"
+    about = f"a TOML file or its folder, or one of {', '.join(shipped_names())} (default: {DEFAULT})"
     parser.add_argument("--assignment", default=DEFAULT, metavar="NAME_OR_FILE", help=about)
     if private_cases:
         parser.add_argument("--cases", type=Path, metavar="FILE", help="a private set, from `headcheck cases`")
 
 
-def assignment(args: argparse.Namespace) -> Assignment:
+def assignment(args: argparse.Namespace) -> AnyAssignment:
     loaded = load_assignment(args.assignment)
     return loaded.with_cases(args.cases) if getattr(args, "cases", None) else loaded
 

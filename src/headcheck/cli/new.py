@@ -5,8 +5,9 @@ from __future__ import annotations
 import argparse
 from pathlib import Path
 
-from headcheck.cli import instructor
+from headcheck.cli import UsageError, instructor
 from headcheck.grading.export.starter import FILE_NAME, starter
+from headcheck.grading.homework import Homework
 from headcheck.reports import words
 
 
@@ -17,9 +18,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 @instructor.explained
 def run(args: argparse.Namespace) -> int:
-    folder = Path("implementations")
-    target = args.out or (folder / FILE_NAME if folder.is_dir() else Path(FILE_NAME))
-    instructor.write_new(target, starter(instructor.assignment(args)))
+    folder, assignment = Path("implementations"), instructor.assignment(args)
+    if isinstance(assignment, Homework) and not assignment.starter:
+        raise UsageError(f'{args.assignment} names no skeleton. Add one to it, as in starter = "starter.py".')
+    name = Path(assignment.starter).name if isinstance(assignment, Homework) else FILE_NAME
+    target = args.out or (folder / name if folder.is_dir() else Path(name))
+    text = assignment.contents[assignment.starter] if isinstance(assignment, Homework) else starter(assignment)
+    instructor.write_new(target, text)
     check = words.command(["headcheck", "check", str(target), "--assignment", args.assignment])
     print(f"Wrote {target}. Fill in its stubs, and see your score with:\n  {check}")
     return 0

@@ -9,9 +9,9 @@ sizes, code, library           a small size for both, and builds from a file or 
 outcome, comparison, real      the report; all of the above in order; the same with the real weights
 """
 
-from .comparison import compare_live, compare_paths
+from .comparison import compare_live, compare_paths, map_between
 from .real import Real
 from .side import Refused
 from .writing import source_of
 
-__all__ = ["Real", "Refused", "compare_live", "compare_paths", "source_of"]
+__all__ = ["Real", "Refused", "compare_live", "compare_paths", "map_between", "source_of"]

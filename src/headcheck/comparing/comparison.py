@@ -82,6 +82,15 @@ def compare_live(mine: nn.Module, trusted: nn.Module, cell_of: CellOf = lambda f
     return ledger.finished(), weights
 
 
+def map_between(mine: nn.Module, trusted: nn.Module) -> WeightMap:
+    """Only the weight map, by the names of the weights. It is empty if the two cannot be lined up."""
+    with _recorded(Ledger("", "")), running():
+        own, other = _alike(code.live_subject(mine), _trusted(lambda: code.live_subject(trusted)))
+        first, second = (code.live_side(subject, _is_causal(own, other)) for subject in (own, other))
+        return find_map(Run(first, first.unit.input()), Run(second, second.unit.input()))
+    return WeightMap()
+
+
 def compare_paths(mine: str, trusted: str | Library, real: Real | None = None, component: str | None = None) -> Report:
     """With `real`, both are then built at full size."""
     library, name = (trusted, trusted.name) if isinstance(trusted, Library) else (None, trusted)

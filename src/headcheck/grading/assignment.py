@@ -1,11 +1,12 @@
-"""An assignment: a small TOML file that fixes what is checked, what it is worth and what students are told."""
+"""An assignment: a small TOML file that fixes what is checked, what it is worth and what students are told.
+
+Format 1, here, asks for kinds of component. Format 2, in `homework`, asks for the questions of a solution.
+"""
 
 from __future__ import annotations
 
-import difflib
 import hashlib
 import json
-import math
 import sys
 from collections.abc import Collection
 from dataclasses import asdict, dataclass, replace
@@ -13,7 +14,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from headcheck.grading.errors import AssignmentError
+from headcheck.grading.fields import choices, positive, typed
 from headcheck.grading.files import FORMAT, read_text, require_known_format
+from headcheck.grading.homework import Homework, bank, rubric
 from headcheck.grading.marking import feedback, marks
 from headcheck.grading.suite_file import SHIPPED, STANDARD, SuiteFile
 from headcheck.grading.vocabulary import FEEDBACK, KINDS, PINS, spelled
@@ -26,6 +29,7 @@ else:
 
 if TYPE_CHECKING:
     from headcheck.checking import Options
+    from headcheck.running import Job
 
 DEFAULT = "tiny-gpt"
 # Every key of the file, with its default.
@@ -85,7 +89,15 @@ class Assignment:
 
     def mark(self, report: Report) -> Report:
         """The report as a student may see it: one result for each of `check_ids`, cut to the feedback level."""
-        return self.cut(marks.mark(self, report))
+        return self.cut(self.settle(report))
+
+    def settle(self, report: Report) -> Report:
+        """The same with every finding, as the instructor sees it."""
+        return marks.mark(self, report)
+
+    def equip(self, job: Job) -> Job:
+        """The usual checks serve."""
+        return job
 
     def cut(self, report: Report) -> Report:
         """Any report, or part of one, cut to the feedback level."""
@@ -122,13 +134,17 @@ class Assignment:
         return {"assignment.toml": "\n".join(lines) + "\n", "cases.json": self.suite.text()}
 
 
+AnyAssignment = Assignment | Homework
+
+
 def shipped_names() -> list[str]:
     return sorted(path.stem for path in SHIPPED.glob("*.toml"))
 
 
-def load_assignment(name_or_file: str | Path) -> Assignment:
+def load_assignment(name_or_file: str | Path) -> AnyAssignment:
     """A shipped assignment by name, or a TOML file. Raises AssignmentError."""
     path = SHIPPED / f"{name_or_file}.toml" if name_or_file in shipped_names() else Path(name_or_file)
+    path = path / rubric.FILE if path.is_dir() else path
     if not path.is_file():
         raise AssignmentError(
             f'There is no assignment "{name_or_file}". Give a TOML file, or one of: {", ".join(shipped_names())}.'
@@ -137,33 +153,34 @@ def load_assignment(name_or_file: str | Path) -> Assignment:
         data = tomllib.loads(read_text(path, AssignmentError))
     except tomllib.TOMLDecodeError as error:
         raise AssignmentError(f'{path} is not valid TOML: {error}. Text needs straight quotes: key = "text".') from None
-    require_known_format(data.get("format", FORMAT), path, AssignmentError)
+    version = data.get("format", bank.FORMAT if "questions" in data else FORMAT)
+    require_known_format(version, path, AssignmentError, bank.FORMAT)
     try:
-        return _parse(data, path)
+        return _parse(data, path) if version == FORMAT else rubric.parse(data, path)
     except AssignmentError as error:
         raise AssignmentError(f"{path}: {error}") from None
 
 
 def _parse(given: dict[str, Any], path: Path) -> Assignment:
-    _choices("the top level", list(given), list(_DEFAULTS))
+    choices("the top level", list(given), list(_DEFAULTS))
     data = _DEFAULTS | given
-    suite = SuiteFile.read(path.parent / _typed("cases", data["cases"], str) if data["cases"] else STANDARD)
-    kinds = _choices("components", data["components"], list(suite.checks))
+    suite = SuiteFile.read(path.parent / typed("cases", data["cases"], str) if data["cases"] else STANDARD)
+    kinds = choices("components", data["components"], list(suite.checks))
     if not kinds:
         raise AssignmentError(f"components must name at least one of: {spelled(*suite.checks)}.")
     assignment = Assignment(
-        title=_typed("title", data["title"], str) or path.stem,
+        title=typed("title", data["title"], str) or path.stem,
         components=tuple(kind for kind in KINDS if kind in kinds),
-        design=_design(_typed("design", data["design"], dict), kinds),
-        points=_positive("points", data["points"]),
-        weights=_weights(_typed("weights", data["weights"], dict)),
-        feedback=_choices("feedback", [data["feedback"]], FEEDBACK)[0],
-        hand_written=_typed("hand_written", data["hand_written"], bool),
+        design=_design(typed("design", data["design"], dict), kinds),
+        points=positive("points", data["points"]),
+        weights=_weights(typed("weights", data["weights"], dict)),
+        feedback=choices("feedback", [data["feedback"]], FEEDBACK)[0],
+        hand_written=typed("hand_written", data["hand_written"], bool),
         errors=_faults("errors", data["errors"], ("warning",)),
         waive=_faults("waive", data["waive"], ("error", "warning", "note")),
         suite=SuiteFile({kind: suite.checks[kind] for kind in KINDS if kind in kinds}, suite.cases),
     )
-    _choices("[weights]", list(assignment.weights), [*assignment.components, "design", *assignment.check_ids])
+    choices("[weights]", list(assignment.weights), [*assignment.components, "design", *assignment.check_ids])
     if both := set(assignment.errors) & set(assignment.waive):
         raise AssignmentError(f"{spelled(*sorted(both))} is in both errors and waive. Keep it in one.")
     return assignment
@@ -172,13 +189,13 @@ def _parse(given: dict[str, Any], path: Path) -> Assignment:
 def _design(table: dict[str, Any], kinds: tuple[str, ...]) -> dict[str, tuple[str | bool, ...]]:
     if misplaced := [key for key in table if key in _DEFAULTS]:
         raise AssignmentError(f"{misplaced[0]} stands under [design]. Move it above the first [table].")
-    _choices("[design]", list(table), list(PINS))
+    choices("[design]", list(table), list(PINS))
     for key, value in table.items():
         if not set(PINS[key].read_from) & set(kinds):
             raise AssignmentError(f"design.{key} needs one of these in components: {spelled(*PINS[key].read_from)}.")
         if value == []:
             raise AssignmentError(f"design.{key} is empty. Choose from: {spelled(*PINS[key].values)}.")
-    return {key: _choices(f"design.{key}", table[key], PINS[key].values) for key in PINS if key in table}
+    return {key: choices(f"design.{key}", table[key], PINS[key].values) for key in PINS if key in table}
 
 
 def _weights(table: dict[str, Any], prefix: str = "") -> dict[str, float]:
@@ -186,7 +203,7 @@ def _weights(table: dict[str, Any], prefix: str = "") -> dict[str, float]:
     weights: dict[str, float] = {}
     for key, value in table.items():
         name = prefix + key
-        weights |= _weights(value, f"{name}.") if isinstance(value, dict) else {name: _positive(name, value)}
+        weights |= _weights(value, f"{name}.") if isinstance(value, dict) else {name: positive(name, value)}
     return weights
 
 
@@ -195,28 +212,4 @@ def _faults(key: str, value: Any, severities: tuple[str, ...]) -> tuple[str, ...
         return ()
     from headcheck.faults import FAULTS
 
-    return _choices(key, value, [name for name, fault in FAULTS.items() if fault.severity in severities])
-
-
-def _choices(key: str, value: Any, valid: Collection[Any]) -> tuple[Any, ...]:
-    """One value or a list of them, each among `valid`."""
-    values = value if isinstance(value, list) else [value]
-    for item in values:
-        if not isinstance(item, (str, bool)) or item not in valid:
-            near = difflib.get_close_matches(str(item).lower(), [name for name in valid if isinstance(name, str)], 1)
-            hint = f" Did you mean {spelled(*near)}?" if near else ""
-            raise AssignmentError(f"{spelled(item)} is not valid in {key}.{hint} Choose from: {spelled(*valid)}.")
-    return tuple(dict.fromkeys(values))
-
-
-def _typed(key: str, value: Any, expected: type) -> Any:
-    if not isinstance(value, expected):
-        wanted = {str: "text in quotes", bool: "true or false", dict: f"a table that starts with [{key}]"}[expected]
-        raise AssignmentError(f"{key} must be {wanted}, not {spelled(value)}.")
-    return value
-
-
-def _positive(key: str, value: Any) -> float:
-    if type(value) not in (int, float) or not 0 < value < math.inf:
-        raise AssignmentError(f"{key} must be a number above 0, without quotes, not {spelled(value)}.")
-    return float(value)
+    return choices(key, value, [name for name, fault in FAULTS.items() if fault.severity in severities])

@@ -37,8 +37,10 @@ def read_text(path: Path, error: type[GradingError] = GradingError) -> str:
         raise error(f'{path} is not UTF-8 text. Save it as UTF-8 (in Excel: "CSV UTF-8") and try again.') from cause
 
 
-def require_known_format(version: Any, path: Path, error: type[GradingError] = GradingError) -> None:
+def require_known_format(
+    version: Any, path: Path, error: type[GradingError] = GradingError, newest: int = FORMAT
+) -> None:
     if type(version) is not int or version < 1:
-        raise error(f"{path}: format must be {FORMAT}, not {json.dumps(version, default=str)}.")
-    if version > FORMAT:
-        raise error(f"{path} has format {version}, and this headcheck reads up to {FORMAT}. Upgrade headcheck.")
+        raise error(f"{path}: format must be {newest}, not {json.dumps(version, default=str)}.")
+    if version > newest:
+        raise error(f"{path} has format {version}, and this headcheck reads up to {newest}. Upgrade headcheck.")

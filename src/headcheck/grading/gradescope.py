@@ -9,11 +9,14 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 from headcheck.grading.assignment import Assignment, load_assignment
+from headcheck.grading.export.scoresheet import Scoresheet
 from headcheck.grading.files import write_atomically
+from headcheck.grading.homework import Homework
 from headcheck.grading.intake import unpacking
 from headcheck.grading.session import Session
 from headcheck.reports import terminal, words
@@ -54,7 +57,11 @@ def run(root: Path) -> None:
     so_far = Report("submission")
 
     def publish(marked: Report, output: str, review: list[str]) -> None:
-        write_atomically(root / "results" / "results.json", json.dumps(results(assignment, marked, output, review)))
+        if isinstance(assignment, Homework):
+            content = by_question(assignment, marked, output, review, _is_late(root / "submission_metadata.json"))
+        else:
+            content = results(assignment, marked, output, review)
+        write_atomically(root / "results" / "results.json", json.dumps(content))
 
     def note(check: CheckResult | None = None) -> None:
         """If the run is cut short, what was earned so far stands."""
@@ -80,8 +87,40 @@ def run(root: Path) -> None:
         return note()
     told = assignment.cut(result.report)
     print(f"Protection: {result.protection}")
-    last = _REVIEW if result.review else assignment.score_line(told)
-    publish(told, "\n\n".join([*submission.notes, terminal.body(told), last]), result.review)
+    said = [] if isinstance(assignment, Homework) else [terminal.body(told), assignment.score_line(told)]
+    publish(
+        told, "\n\n".join([*submission.notes, *said[:1], *([_REVIEW] if result.review else said[1:])]), result.review
+    )
+
+
+def _is_late(metadata: Path) -> bool:
+    """By the latest due date that it states, since a student may have an extension."""
+    try:
+        data = json.loads(metadata.read_text("utf-8"))
+        dates = [(holder.get("assignment") or {}).get("due_date") for holder in (data, *data.get("users", []))]
+        return datetime.fromisoformat(data["created_at"]) > max(map(datetime.fromisoformat, filter(None, dates)))
+    except (OSError, ValueError, KeyError, TypeError, AttributeError):
+        return False
+
+
+def by_question(homework: Homework, told: Report, output: str, review: list[str], late: bool) -> dict[str, Any]:
+    """All that is said of a hidden question stands in its own row. Gradescope then hides the total too."""
+    sheet, tests = Scoresheet.of(homework, told, late, {}), []
+    for question, line in zip(homework.questions, sheet.lines, strict=True):
+        details = [terminal.describe(loss) for loss in line.losses if loss.code or loss.smallest]
+        tests.append(
+            {
+                "name": words.one_line(question.name),
+                "score": line.earned or 0,
+                "max_score": line.points,
+                "status": "failed" if line.reasons else "passed",
+                "output": words.clean("\n\n".join(["\n".join(line.reasons), *details])),
+                "output_format": "text",
+                "visibility": "after_published" if question.hidden else "visible",
+            }
+        )
+    lateness = [f"Late: {sheet.late_penalty:g}% is taken off the score."] * bool(sheet.late_penalty)
+    return _whole(sheet.score, "\n\n".join([output, *lateness]).strip(), review, tests)
 
 
 def results(assignment: Assignment, told: Report, output: str, review: list[str]) -> dict[str, Any]:
@@ -101,8 +140,12 @@ def results(assignment: Assignment, told: Report, output: str, review: list[str]
                 "visibility": "visible",
             }
         )
+    return _whole(assignment.score(told), output, review, tests)
+
+
+def _whole(score: float, output: str, review: list[str], tests: list[dict[str, Any]]) -> dict[str, Any]:
     return {
-        "score": assignment.score(told),
+        "score": score,
         "output": words.clean(output),
         "output_format": "text",
         "extra_data": {"review": list(map(words.clean, review))},

@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from headcheck.grading import store
-from headcheck.grading.assignment import Assignment
+from headcheck.grading.assignment import AnyAssignment
 from headcheck.grading.containment import copying, sandbox
 from headcheck.grading.containment.proctor import COPIED, TAMPERED, watched
+from headcheck.grading.homework import Homework
 from headcheck.grading.intake.unpacking import Submission
-from headcheck.grading.marking import marks
 from headcheck.grading.store import Basis, Result
 from headcheck.results import CheckResult, Finding, Report
 from headcheck.running import Job, mishaps, supervise_many
@@ -29,7 +29,7 @@ _TIMED_OUT = ("was still running", "too slow to check")  # how the loader, the w
 
 @dataclass(frozen=True)
 class Session:
-    assignment: Assignment
+    assignment: AnyAssignment
     seconds: float = 120  # for one submission
     megabytes: int = 2048
     jobs: int = 1
@@ -58,13 +58,25 @@ class Session:
     ) -> Iterator[tuple[Submission, Report]]:
         if submissions and forks():
             _warm_up()
+        if submissions:
+            self.rehearse()
         listener = (lambda _, check: on_check(check)) if on_check else None
         for index, report in supervise_many(map(self._job, submissions), jobs, listener):
             yield submissions[index], report
 
+    def rehearse(self) -> None:
+        """Raises AssignmentError if a homework's own solution would lose points."""
+        if isinstance(self.assignment, Homework):
+            import_engine()
+            from headcheck.grading.setting.rehearsal import rehearse
+
+            rehearse(self.assignment)
+
     def _job(self, submission: Submission) -> Job:
-        box = sandbox.Sandbox(submission.folder.parent, self.megabytes, self.hidden)
-        return watched(Job(submission.path, self._options, self.seconds), self.assignment.hand_written, box)
+        own = (self.assignment.folder,) if isinstance(self.assignment, Homework) else ()
+        box = sandbox.Sandbox(submission.folder.parent, self.megabytes, self.hidden + own)
+        job = watched(Job(submission.path, self._options, self.seconds), self.assignment.hand_written, box)
+        return self.assignment.equip(job)
 
     def _result(self, submission: Submission, report: Report) -> Result:
         if submission.problem:
@@ -79,11 +91,12 @@ class Session:
             if finding.check != COPIED  # for the instructor alone
         ]
         try:
-            marked = marks.mark(self.assignment, replace(report, path=submission.student, findings=findings))
+            marked = self.assignment.settle(replace(report, path=submission.student, findings=findings))
         except Exception as error:  # the report comes from the student's process, and may make no sense
-            marked = marks.mark(self.assignment, mishaps.unexamined(submission.student, mishaps.describe(error)))
+            marked = self.assignment.settle(mishaps.unexamined(submission.student, mishaps.describe(error)))
         review = [finding.message for finding in report.findings if finding.check == TAMPERED]
-        review += dict.fromkeys(check.reason for check in marked.checks if check.outcome == "unchecked")
+        free = {mark.question for mark in marked.marks if not mark.points}
+        review += dict.fromkeys(c.reason for c in marked.checks if c.outcome == "unchecked" and c.component not in free)
         flags += ["timed out twice"] if _timed_out(report) else []
         flags += ["nothing could be loaded"] if not report.components and not review else []
         score = self.assignment.score(marked)

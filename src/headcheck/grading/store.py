@@ -55,11 +55,14 @@ def movement(before: Result, after: Result) -> str:
     """How a student's marks moved, and why; empty if they did not."""
     old, new = ({check.id for check in each.report.checks if check.outcome == "passed"} for each in (before, after))
     was, now = ("review" if each.review else f"{each.score:g}" for each in (before, after))
-    if (old, was) == (new, now):
+    marks = {mark.question: mark.earned for mark in before.report.marks}
+    moved = [mark.question for mark in after.report.marks if marks.get(mark.question) != mark.earned]
+    if (old, was) == (new, now) and not moved:
         return ""
     changed = [name for name, value in vars(after.basis).items() if value != getattr(before.basis, name)]
     cause = f"; changed: {', '.join(changed)}" if changed else ""
-    return f"{was} -> {now} (checks gained {len(new - old)}, lost {len(old - new)}{cause})"
+    what = f"on {', '.join(moved)}" if moved else f"checks gained {len(new - old)}, lost {len(old - new)}"
+    return f"{was} -> {now} ({what}{cause})"
 
 
 def file_stem(student: str) -> str:

@@ -8,6 +8,7 @@ from headcheck.kinds import BLOCKS, MODELS, ROWS, TRAINING_TITLES
 
 # Small parts first: a kind can hold only kinds that stand above it.
 KINDS = {
+    **{"linear": "linear layer", "embedding": "embedding", "activation": "activation", "dropout": "dropout"},
     **TRAINING_TITLES,
     **{kind: row.title for kind, row in ROWS.items()},
     "rope": "rotary position encoding",  # these three stand alone in a rubric, so their titles say more

@@ -71,12 +71,15 @@ class Settings:
     def assignment(self) -> Assignment | None:
         if not self.config.getoption("assignment"):
             return None
-        from headcheck.grading import AssignmentError, load_assignment
+        from headcheck.grading import Assignment, AssignmentError, load_assignment
 
         try:
-            return load_assignment(self.config.getoption("assignment"))
+            loaded = load_assignment(name := self.config.getoption("assignment"))
         except AssignmentError as error:
             raise pytest.UsageError(str(error)) from None
+        if not isinstance(loaded, Assignment):
+            raise pytest.UsageError(f"{name} is marked by question. Run: headcheck check FILE --assignment {name}")
+        return loaded
 
     @cached_property
     def request(self) -> Request:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from headcheck.reports import exhibits, gaps, training, words
-from headcheck.results import Component, Finding, Report
+from headcheck.results import Component, Finding, Mark, Report
 
 MOST_IN_BRIEF = 6  # entries of any one list, unless verbose
 
@@ -111,7 +111,7 @@ def describe(finding: Finding, *, verbose: bool = False, rerun: Rerun | None = N
 
 def _header(report: Report, verbose: bool, style: Style) -> Iterator[str]:
     yield style.paint(report.path, "title")
-    yield from _found(report.components, style)
+    yield from _marks(report.marks) if report.marks else _found(report.components, style)
     rows = {
         "Watched": training.summary(report.training) if report.training else [],
         "Not seen": [words.sentence(what[0].upper() + what[1:]) for what in report.training.unseen]
@@ -125,6 +125,13 @@ def _header(report: Report, verbose: bool, style: Style) -> Iterator[str]:
     for title, entries in rows.items():
         for number, entry in enumerate(entries):
             yield style.wrap(entry, _GUTTER, "" if number else f"  {title}")
+
+
+def _marks(marks: list[Mark]) -> Iterator[str]:
+    pad = max(len(mark.question) for mark in marks)
+    for mark in marks:
+        earned = "?" if mark.earned is None else f"{mark.earned:g}"
+        yield words.one_line(f"  {mark.question:<{pad}}  {earned:>6} of {mark.points:g}")
 
 
 def _found(components: list[Component], style: Style) -> Iterator[str]:

@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from headcheck.grading import sheets, store
-from headcheck.grading.assignment import Assignment
+from headcheck.grading.adjustments import Adjustments
+from headcheck.grading.assignment import AnyAssignment
 from headcheck.grading.export import pages
+from headcheck.grading.export.scoresheet import Scoresheet
 from headcheck.grading.files import write_atomically
+from headcheck.grading.homework import Homework
 from headcheck.grading.intake.unpacking import Submission
 from headcheck.grading.overrides import Override
 from headcheck.grading.store import Result
-from headcheck.results import Report
+from headcheck.results import Finding, Report
 
 COLUMNS = ("student", "passed", "total", "score", "status", "late", "id", "graded", "notes", "sha256")
 _OUR_PAGE = re.compile(r"[\w-]+-[0-9a-f]{8}\.html")
@@ -30,6 +33,7 @@ class Row:
     passed: int | None = None
     graded: str = ""
     notes: list[str] = field(default_factory=list)
+    by_question: dict[str, float | None] = field(default_factory=dict)
 
 
 @dataclass
@@ -40,36 +44,51 @@ class Tally:
     faults: Counter[str] = field(default_factory=Counter)  # students who made each
     failed: Counter[str] = field(default_factory=Counter)  # students who failed each check
     rules: dict[str, str] = field(default_factory=dict)
+    # By question and cause: each student who lost points to it, with their finding.
+    causes: dict[tuple[str, str], dict[str, Finding]] = field(default_factory=lambda: defaultdict(dict))
 
 
 class Gradebook:
-    def __init__(self, folder: Path, assignment: Assignment) -> None:
+    def __init__(self, folder: Path, assignment: AnyAssignment) -> None:
         self.folder, self.assignment = folder, assignment
         self.tally = Tally()
         self._marks: list[list[object]] = []
 
-    def add(self, submission: Submission, result: Result | None, override: Override | None) -> None:
+    def add(
+        self,
+        submission: Submission,
+        result: Result | None,
+        override: Override | None,
+        adjustments: Adjustments | None = None,
+    ) -> None:
         """Enter one student, and write their page."""
-        row = _row(submission, result, override)
+        sheet = shown = None
+        if result and isinstance(self.assignment, Homework):
+            sheet, shown = (
+                Scoresheet.of(self.assignment, report, submission.late, adjustments or {})
+                for report in (result.report, self.assignment.cut(result.report))
+            )
+        row = _row(submission, result, override, sheet)
         self.tally.rows.append(row)
         checks = result.report.checks if result else []
         cells = [{"passed": 1, "unchecked": ""}.get(check.outcome, 0) for check in checks]
         self._marks.append([sheets.as_text(submission.student), *(cells or [""] * len(self.assignment.check_ids))])
         if result:
-            self._count(result)
+            self._count(result, sheet)
             told, lines = self.assignment.cut(result.report), self._score_lines(row, override)
             try:
-                page = pages.feedback_page(told, lines)
+                page = pages.feedback_page(told, lines, shown)
             except Exception as error:  # findings come from a student's process, and must not cost the class its grades
-                page = pages.feedback_page(Report(told.path, checks=told.checks), lines)
+                page = pages.feedback_page(Report(told.path, checks=told.checks), lines, shown)
                 row.notes.append(f"the feedback page lacks its findings ({type(error).__name__} in drawing them)")
             write_atomically(self.folder / "feedback" / _page_name(submission), page)
 
     def write(self, notes: list[str]) -> None:
         total = len(self.assignment.check_ids)
-        write_atomically(
-            self.folder / "grades.csv", sheets.encode([COLUMNS, *(_cells(row, total) for row in self.tally.rows)])
-        )
+        questions = [each.name for each in self.assignment.questions] if isinstance(self.assignment, Homework) else []
+        headings = [sheets.as_text(name + " (question)" * (name.casefold() in COLUMNS)) for name in questions]
+        rows = ([*_cells(row, total), *(_number(row.by_question.get(q)) for q in questions)] for row in self.tally.rows)
+        write_atomically(self.folder / "grades.csv", sheets.encode([[*COLUMNS, *headings], *rows]))
         write_atomically(
             self.folder / "checks.csv", sheets.encode([["student", *self.assignment.check_ids], *self._marks])
         )
@@ -82,7 +101,12 @@ class Gradebook:
             if _OUR_PAGE.fullmatch(page.name) and page.name not in current:
                 page.unlink()  # of work that was removed or changed, so it must not be handed back
 
-    def _count(self, result: Result) -> None:
+    def _count(self, result: Result, sheet: Scoresheet | None) -> None:
+        if sheet:
+            for loss in (loss for line in sheet.lines if not line.adjusted for loss in line.losses):
+                brief = Finding(None, "error", "", loss.place, loss.message[:300], loss.code[:200], cost=loss.cost)
+                self.tally.causes[loss.component, loss.cause].setdefault(result.student, brief)
+            return
         self.tally.faults.update(
             {each.fault for each in result.report.findings if each.fault and each.severity != "note"}
         )
@@ -98,15 +122,21 @@ class Gradebook:
         return [*lines, f"Set by your instructor. {override.reason}"] if override else lines
 
 
-def _row(submission: Submission, result: Result | None, override: Override | None) -> Row:
+def _row(submission: Submission, result: Result | None, override: Override | None, sheet: Scoresheet | None) -> Row:
     row = Row(submission, "pending", notes=list(submission.notes))
     if result:
         report = result.report
         row.graded = ", ".join(dict.fromkeys(check.component for check in report.checks if check.component))
-        row.notes += result.review + result.flags
-        row.status = "review" if result.review else "passed" if report.passed == report.total else "failed"
-        if not result.review:
-            row.score, row.passed = result.score, report.passed
+        review = sheet.still_open(result.review) if sheet else result.review
+        is_full = all((x.earned or 0) >= x.points for x in sheet.lines) if sheet else report.passed == report.total
+        row.notes += review + result.flags
+        row.status = "review" if review else "passed" if is_full else "failed"
+        if not review:
+            row.score, row.passed = sheet.score if sheet else result.score, report.passed
+    if sheet:
+        row.by_question = {line.question: line.earned for line in sheet.lines}
+        row.notes += [f"{line.question} adjusted: {line.adjusted.reason}" for line in sheet.lines if line.adjusted]
+        row.notes += [f"late: {sheet.late_penalty:g}% off {sheet.earned:g}"] * bool(sheet.late_penalty)
     if override:
         was = "" if row.score is None else f" (from {row.score:g})"
         row.notes.append(f"overridden{was}: {override.reason}")
@@ -116,11 +146,23 @@ def _row(submission: Submission, result: Result | None, override: Override | Non
 
 def _cells(row: Row, total: int) -> list[object]:
     submission = row.submission
-    score = "" if row.score is None else f"{row.score:g}"
     texts = (submission.owner.id, row.graded, "; ".join(row.notes))
     late = "yes" if submission.late else ""
     student = sheets.as_text(submission.student)
-    return [student, row.passed, total, score, row.status, late, *map(sheets.as_text, texts), submission.sha256]
+    return [
+        student,
+        row.passed,
+        total,
+        _number(row.score),
+        row.status,
+        late,
+        *map(sheets.as_text, texts),
+        submission.sha256,
+    ]
+
+
+def _number(score: float | None) -> str:
+    return "" if score is None else f"{score:g}"
 
 
 def _page_name(submission: Submission) -> str:

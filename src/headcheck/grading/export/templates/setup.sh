@@ -9,6 +9,6 @@ install() { venv/bin/pip install --no-cache-dir --prefer-binary "$@"; }
 # The instructor's PyTorch if this Python has it, else the newest that it has. What it needs comes with headcheck.
 cpu=(--no-deps --index-url https://download.pytorch.org/whl/cpu)
 install "${cpu[@]}" "torch==@torch@" || install "${cpu[@]}" torch || echo "Taking PyTorch from the usual index."
-install "./@wheel@"
+install @packages@"./@wheel@"
 # Fail now, not at the first submission, if anything is amiss.
-venv/bin/headcheck new --assignment assignment.toml --out "$(mktemp -d)/model.py"
+venv/bin/headcheck gradescope --assignment assignment.toml --out "$(mktemp -d)/again.zip"
