@@ -198,7 +198,7 @@ def test_dropout_comes_after_softmax(subject: Subject, case: Case) -> None:
     of=ATTENTIONS,
     when=lambda s: is_causal(s) or s.masks,
     cases=cases(min_length=4, min_head_size=2),
-    needs=["matches_sdpa", "hidden_keys_get_no_weight"],
+    needs="hidden_keys_get_no_weight",
     fault="mask-fill-too-weak",
 )
 def test_large_scores_stay_hidden(subject: Subject, case: Case) -> None:
