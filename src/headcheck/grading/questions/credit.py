@@ -15,6 +15,7 @@ from headcheck.grading.vocabulary import spelled
 from headcheck.guard import guarded
 
 CONSTRUCTOR = 1 / 3  # of the stages
+_DESIGN = (OTHER_DESIGN - FINISH) / (1 - FINISH)  # the most stages that a valid design loses
 # The faults that give a name to each slip of finish.
 _NAMES = {
     "overflow": ("softmax-overflow", "loss-overflow"),
@@ -41,7 +42,8 @@ class Credit:
         unit = faults.one_stage(scripts)
         found = self._by_the_laws(wrong, slips, unit)
         for mend in mends:
-            found.append(self.sitting.loss("typo", mend.message, self.work.place([mend[:2]]), stages=unit))
+            stages = 0.0 if mend.is_left_out and wrong else unit  # what the line would have done is charged already
+            found.append(self.sitting.loss("typo", mend.message, self.work.place([mend[:2]]), stages=stages))
         if self.answer.borrowed_init:
             message = "Its constructor fails, so the rest was marked with a sound one."
             found.append(self.sitting.loss("constructor", message, stages=CONSTRUCTOR))
@@ -83,8 +85,16 @@ class Credit:
         ruling = self._ruling()
         findings = [finding for finding in ruling.findings if self.work.holder(finding.place) in self.sitting.own]
         changes = {key: value for key, value in ruling.design.items() if self.standing.design.get(key, value) != value}
-        if ruling.valid and changes and "." not in question.name and not any(b.is_refused for b in self.answer.usual):
+        is_valid = ruling.valid and "." not in question.name and not any(b.is_refused for b in self.answer.usual)
+        if is_valid and changes:
             return self._other_design(changes, wrong, slips)
+        if (
+            is_valid
+            and sum(loss.stages for loss in wrong) > _DESIGN
+            and all(b.has_its_shape for b in self.answer.usual)
+        ):
+            message = f"It is valid in itself, and is not what was set. {wrong[0].finding.message}"
+            return [self.sitting.loss("design", message, wrong[0].finding.place, self.answer.wrong[0], _DESIGN)]
         if wrong:
             return faults.named(wrong, findings, unit)
         for at, loss in enumerate(slips):
@@ -111,6 +121,6 @@ class Credit:
         if not wrong or not closed:
             return wrong or slips
         yours, wanted = (", ".join(f"{k} = {spelled(d[k])}" for k in closed) for d in (closed, self.standing.design))
-        stages = min(sum(loss.stages for loss in wrong), (OTHER_DESIGN - FINISH) / (1 - FINISH))
+        stages = min(sum(loss.stages for loss in wrong), _DESIGN)
         message = f"It has {yours}, and the assignment sets {wanted}."
         return [self.sitting.loss("design", message, wrong[0].finding.place, stages=stages)]

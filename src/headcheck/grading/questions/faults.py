@@ -38,14 +38,23 @@ def in_stages(sitting: Sitting, scripts: list[Script]) -> list[Loss]:
         lost = left & {slip.theirs, *slip.stages}
         left -= lost
         found.append(_of_slip(sitting, slip, bout, max(len(lost), 1) * unit))
+    found = _one_for_each_line(found)
     if unexplained:
         return [*found, _unexplained(sitting, unexplained[0], max(len(left), 1) * unit)]
     return [*found[:-1], replace(found[-1], stages=found[-1].stages + len(left) * unit)]
 
 
+def _one_for_each_line(losses: list[Loss]) -> list[Loss]:
+    merged: dict[object, Loss] = {}
+    for loss in losses:
+        first = merged.get(key := (loss.finding.cause, loss.finding.place))
+        merged[key] = replace(first, stages=first.stages + loss.stages) if first else loss
+    return list(merged.values())
+
+
 def _study(scripts: list[Script]) -> tuple[set[int], dict[int, tuple[Slip, Bout]], list[Bout]]:
     """The stages that were seen to be right, the slips by their site, and the calls that no slip explains."""
-    right = {site for script in scripts if script.bout.agrees for site in script.stages}
+    right = {site for script in scripts if script.bout.gap <= likeness.SAME for site in script.stages}
     slips: dict[int, tuple[Slip, Bout]] = {}
     seen, unexplained = set[int](), list[Bout]()
     waiting = [script for script in scripts if not script.bout.agrees]
@@ -87,15 +96,19 @@ def _unexplained(sitting: Sitting, bout: Bout, stages: float) -> Loss:
 def named(losses: list[Loss], findings: list[Finding], unit: float) -> list[Loss]:
     """Each fault that the laws confirm names the loss nearest to its line, and with it the same step elsewhere."""
     found, waiting = list[Loss](), [loss for loss in losses if loss.kind == "result"]
-    for finding in (each for each in findings if each.fault not in _EXPLAIN_NOTHING and each.place):
+    known = [each for each in findings if each.fault not in _EXPLAIN_NOTHING and each.place]
+    errors = [each for each in findings if each.severity == "error"]
+    if len(losses) == len(waiting) == 1 and errors and all(each in known and each.confirmed for each in errors):
+        share = max(min(losses[0].stages / len(errors), CONFIRMED), unit)
+        return [replace(renamed(losses[0], finding), stages=share) for finding in errors]
+    for finding in known:
 
         def distance(loss: Loss, finding: Finding = finding) -> int:
             return abs(loss.finding.place.line - finding.place.line) if loss.finding.place and finding.place else 0
 
         if waiting and (finding.severity == "error" or min(map(distance, waiting)) <= 1):
             waiting.remove(nearest := min(waiting, key=distance))
-            most = max(CONFIRMED, unit) if finding.confirmed and len(losses) == 1 else 1.0
-            found.append(replace(renamed(nearest, finding), stages=min(nearest.stages, most)))
+            found.append(renamed(nearest, finding))
     for at, loss in enumerate(found):
         echoes = [other for other in waiting if other.step == loss.step or other.finding.place == loss.finding.place]
         waiting = [other for other in waiting if other not in echoes]

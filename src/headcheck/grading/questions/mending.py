@@ -20,6 +20,7 @@ class Mend(NamedTuple):
     line: int
     code: str  # as it was
     message: str
+    is_left_out: bool = False
 
 
 def parsable(draft: Draft) -> tuple[Draft, list[Mend]]:
@@ -51,10 +52,10 @@ def _next_mend(source: Source) -> tuple[Mend, str] | None:
                 if len(left) < len(parsed.errors) or has_moved_on:
                     tried.append((len(left), line.strip() == "pass", len(tried), number, line))
             if tried:
-                *_, number, line = min(tried)
-                reason = re.sub(r" \(detected at line \d+\)| on line \d+", "", error.msg).rstrip(".")
+                _, is_left_out, _, number, line = min(tried)
+                reason = re.sub(r" \(detected at line \d+\)| on line \d+", "", error.msg).partition(". ")[0].rstrip(".")
                 message = f"Python cannot read this line: {reason}."
-                return Mend(str(source.path), first + number, lines[number].strip(), message), line
+                return Mend(str(source.path), first + number, lines[number].strip(), message, is_left_out), line
     return None
 
 
@@ -67,6 +68,7 @@ def _attempts(lines: list[str], at: int) -> Iterator[tuple[int, str]]:
             *(code + end for end in ":)],"),
             code[:-1],
             code[:-1] + "):",
+            *(code[:gap] + end + code[gap:] for gap in _gaps(code) for end in ")]"),
             re.sub(r"(?<![=!<>])=(?!=)", "==", code),
         ):
             yield number, line
@@ -74,6 +76,12 @@ def _attempts(lines: list[str], at: int) -> Iterator[tuple[int, str]]:
     for indent in (depth, depth + 4, max(depth - 4, 0)):
         yield at, " " * indent + lines[at].strip()
     yield at, re.sub(r"\S.*", "pass", lines[at], count=1)
+
+
+def _gaps(code: str) -> list[int]:
+    """Where a bracket may have been left out, the last place first."""
+    is_open = sum(map(code.count, "([")) > sum(map(code.count, ")]"))
+    return [found.start() for found in re.finditer(r"[,)\]]", code)][:-13:-1] * is_open
 
 
 def without_typo(draft: Draft, crash: Crash, imports: Mapping[str, str]) -> tuple[Draft, Mend] | None:
@@ -96,6 +104,8 @@ def _respelt(line: str, error: NameError | AttributeError, text: str, imports: M
     if "before Module.__init__()" in str(error):
         return after("super().__init__()")
     name = "".join(re.findall(r"(?:name|attribute|variable) '(\w+)'", str(error))[:1])
+    if not name:
+        return line
     if isinstance(error, NameError):
         if name in imports:
             return after(imports[name])
@@ -105,7 +115,7 @@ def _respelt(line: str, error: NameError | AttributeError, text: str, imports: M
     else:
         owner = getattr(error, "obj", None)
         known = set(_own(text) if f"self.{name}" in line or owner is None else dir(owner))
-    near = difflib.get_close_matches(name, sorted(known - {name}), 1, 0.7) if name else []
+    near = difflib.get_close_matches(name, sorted(known - {name}), 1, 0.7)
     return re.sub(rf"\b{name}\b", near[0], line) if near else line
 
 

@@ -32,6 +32,7 @@ class Account:
     right: set[int] = field(default_factory=set)
     slips: list[Slip] = field(default_factory=list)
     on_its_way: bool = False  # some of the solution's values appear, if only counts or masks
+    is_whole: bool = False  # with its slips put right, the result is the solution's
 
 
 @dataclass
@@ -62,11 +63,22 @@ class Script:
         self._runs = 0
 
     def account(self) -> Account:
+        """A value can appear by coincidence, and then vouches for stages that are wrong. So where more than one stage
+        is lost, a shorter account is sought that takes nothing on trust."""
+        start = self._try({})
+        first = self._account(start, trusting=True)
+        unseen = _vouched(filter(_tells, start.found), ()) - start.found
+        if len(self.stages - first.right) < 2 or not any(event.turn[0] in self.stages for event in unseen):
+            return first
+        second = self._account(start, trusting=False)
+        return second if second.is_whole and len(second.right) > len(first.right) else first
+
+    def _account(self, run: _Run, trusting: bool) -> Account:
         forced: dict[Turn, Event] = {}
-        run, account = self._try(forced), Account()
+        account, self._runs = Account(), 0
         account.on_its_way = any(len(np.unique(event.numbers)) > 2 and event.numbers.ndim > 1 for event in run.found)
         for milestone in self.milestones:
-            right = run.found | _vouched(filter(_tells, run.found), forced.values())
+            right = run.found | _vouched(filter(_tells, run.found), forced.values()) if trusting else run.found
             settled = {event.turn[0] for event in (*right, *forced.values())}
             if run.agrees or (forced and self.stages <= settled):
                 break
@@ -80,6 +92,7 @@ class Script:
         ends = self.milestones if run.agrees else filter(_tells, run.found)
         lost = {site for slip in account.slips for site in (slip.theirs, *slip.stages)}
         account.right = {event.turn[0] for event in _vouched(ends, forced.values())} & self.stages - lost
+        account.is_whole = run.agrees
         return account
 
     def _past(self, milestone: Event, forced: dict[Turn, Event], run: _Run) -> tuple[Turn, _Run] | None:
@@ -96,12 +109,19 @@ class Script:
 
     def _places(self, milestone: Event, tape: Tape) -> Iterator[Turn]:
         sites, wanted = self.bout.ring.side.taps.sites, milestone.numbers
+        operation = self.bout.ring.key.loaded.taps.sites[milestone.turn[0]].operation
+
+        def fits(event: Event) -> bool:
+            """A reduction along another axis has another shape."""
+            own = event.numbers
+            is_alike = own.size == wanted.size and own.squeeze().shape[-1:] == wanted.squeeze().shape[-1:]
+            return is_alike or (operation.islower() and sites[event.turn[0]].operation == operation)
+
         fitting = [
             event.turn
             for event in tape.events
-            if event.alone and event.turn[1] in (0, milestone.turn[1]) and event.numbers.size == wanted.size
-            if (event.numbers.dtype.kind == "f") == (wanted.dtype.kind == "f")
-            if event.numbers.squeeze().shape[-1:] == wanted.squeeze().shape[-1:]
+            if event.alone and event.turn[1] in (0, milestone.turn[1])
+            if (event.numbers.dtype.kind == "f") == (wanted.dtype.kind == "f") and fits(event)
         ]
         yield from sorted(dict.fromkeys(fitting), key=lambda turn: not sites[turn[0]].works)
         yield from [tape.failed] if tape.failed else []

@@ -150,8 +150,7 @@ def _like(event: Event, old: Any) -> Any:
 class _Tapper:
     def __init__(self, sites: list[Site], owner: str, file: str, function: ast.FunctionDef) -> None:
         self._sites, self._owner, self._file = sites, owner, file
-        stored = (part for part in ast.walk(function) if isinstance(getattr(part, "ctx", None), ast.Store))
-        names = {getattr(part, "id", "") for part in stored}
+        names = {part.id for part in ast.walk(function) if isinstance(part, ast.Name) and type(part.ctx) is ast.Store}
         self._variables = (names | {part.arg for part in ast.walk(function) if isinstance(part, ast.arg)}) - {"self"}
         self._statement = ""
 
