@@ -82,7 +82,7 @@ def test_pooling_leaves_out_the_padding(subject: Subject, case: Case) -> None:
     unit, axis = by_sample(subject.build(case))
     padded = unit.masked(unit.input(), [form for form in subject.masks if form.is_padding])
     yours = returned(unit, padded).select(axis, 0)
-    alone = returned(unit, unit.masked(padded.first_sample_unpadded(), []))
+    alone = returned(unit, unit.masked(padded.unpadded(0), []))
     if yours.numel() != alone.numel():
         raise NotApplicable("it gives a result for each token")
     assert_same(yours.flatten(), alone.flatten(), "without the padding")

@@ -29,6 +29,7 @@ from headcheck.suite.options import (
     only_once,
 )
 from headcheck.suite.padding import finds_its_padding, wrong_comparison
+from headcheck.suite.pooling import first_head_layer, head_has_a_norm
 from headcheck.suite.projections import same_weights, share_of_use
 from headcheck.suite.uses import (
     adds_positions,
@@ -60,16 +61,22 @@ def test_each_layer_has_its_own_weights(subject: Subject, case: Case) -> None:
     require(not (repeats and (too_few or is_listed_twice(unit))), "Two layers use the same weights.")
 
 
-@invariant(of=MODELS, when=has_head, fault="final-norm-missing")
+@invariant(of=WHOLE, when=lambda subject: has_head(subject) or subject.tapped, fault="final-norm-missing")
 def test_pre_norm_stack_ends_in_a_norm(subject: Subject, case: Case) -> None:
     """A pre-norm stack has one more norm before the head.
 
     Its blocks only ever add to the stream, so nothing else keeps the logits at a steady size.
     """
-    chain = subject.build(case).wiring.main
+    unit = subject.build(case)
+    chain = unit.wiring.main
     if not chain.complete or not chain.steps[-1].pre:
         raise NotApplicable("it is not a pre-norm stack")
-    require(chain.final, "The head reads the stream as the last block left it.")
+    if subject.tapped and first_head_layer(unit) is None:
+        raise NotApplicable("it has no head")
+    require(
+        chain.final or (subject.tapped and head_has_a_norm(unit)),
+        "The head reads the stream as the last block left it.",
+    )
 
 
 @invariant(

@@ -10,6 +10,7 @@ from ..harness.errors import RUN_FAILURES, NewWeights
 from ..harness.text.syntax import is_stub, word
 from ..tracing import Op, Spot
 from .cause import Cause, Scene
+from .dropped import dropped_work
 
 SIZES = "uses_the_sizes_it_is_given"
 
@@ -21,19 +22,27 @@ def explain(scene: Scene) -> Iterator[Cause]:
         if isinstance(error, NewWeights):
             yield Cause("module-built-in-forward", error.spot, checks=(name,))
             return
+        if isinstance(error, Hollow) and not _part_is_hollow(scene) and (cause := dropped_work(scene, error, name)):
+            yield cause
+            return
         if isinstance(error, (Crash, Hollow)) and (stub := _unwritten(scene, error)):
             yield Cause("not-written", stub, checks=(name,))
             return
         if squeeze := _stray_squeeze(scene.subject, case):
             yield Cause("squeeze-drops-axis", squeeze, checks=(name,), case=case)
             return
-        if isinstance(error, Hollow) and not any(scene.parts.values()):
+        if isinstance(error, Hollow) and not _part_is_hollow(scene):
             yield Cause(None, scene.own_spot, str(error), (name,))
         elif isinstance(error, Crash) and (spot := error.spots[-1] if error.spots else None) not in seen:
             seen.add(spot)
             yield _crash(scene, name, case, error, spot)
         if name == "runs" and isinstance(error, (Crash, Hollow)):
             return
+
+
+def _part_is_hollow(scene: Scene) -> bool:
+    """A slip in a part's numbers does not explain why the whole does no work. A part that does none may."""
+    return any("runs" in cause.checks[:1] or not cause.checks for causes in scene.parts.values() for cause in causes)
 
 
 def _crash(scene: Scene, name: str, case: Case, error: Crash, spot: Spot | None) -> Cause:

@@ -66,7 +66,7 @@ SYMPTOMS = {
     "heads-do-not-divide": {"size-hard-coded"},
     "softmax-overflow": {"softmax-missing"},
     "cross-attn-wrong-mask": {"cross-attn-wrong-source"},
-    "mask-ignored": {"cross-attn-wrong-source"},
+    "mask-ignored": {"cross-attn-wrong-source", "mask-binary-added"},
 }  # fmt: skip
 
 

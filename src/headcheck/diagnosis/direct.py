@@ -13,10 +13,11 @@ from ..harness.text import names
 from ..harness.text.syntax import word, words
 from ..harness.using.usage import loose_tables
 from ..stages.ops import EXPONENTIALS, LAYOUT, LOOKUPS, REPEATS, STATISTICS, constants, number
+from ..stages.parts import Projection
 from ..suite.options import code_of
 from ..suite.padding import wrong_comparison
 from ..suite.peeking import dropout_on_scores, known_layers, mask_fill
-from ..suite.pooling import active_dropout
+from ..suite.pooling import active_dropout, first_head_layer
 from ..suite.projections import share_weights
 from ..suite.starting import stuck_weights
 from ..tracing import Op, Spot, ancestors, tensor
@@ -138,6 +139,8 @@ def _rounding_line(scene: Scene) -> Spot | None:
 
 def _head_line(scene: Scene) -> Spot | None:
     head = scene.unit.wiring.head
+    if head is None and scene.subject.tapped and (first := first_head_layer(scene.unit)):
+        head = Projection(first.inputs[0], first.outputs[0], [first])
     return scene.where_joined(head, scene.unit.anatomy) if head else None
 
 

@@ -130,6 +130,8 @@ def _experts_of(routed: list[Tensor], picks: Tensor) -> Tensor | None:
         if len(fitting) != 1 or (share != 0).sum(1).max() > 1:
             return None
         names.append(fitting[0].expand_as(share))
+    if len({int(name.flatten()[0]) for name in names if name.numel()}) < len(routed):  # one runs once for each rank
+        return None
     return torch.cat(names, 1)[torch.cat(routed, 1) != 0].view(picks.shape)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from ..stages import Anatomy, Attention, Step, Wiring
 from ..tracing import Op
@@ -19,7 +20,10 @@ def judge(anatomy: Anatomy, wiring: Wiring, is_block: bool) -> Iterator[Verdict]
     if is_block and not anatomy.embeddings and (adding := _adding_tables(anatomy)):
         yield lawful("join", "It adds positions to its own input", adding)
     for found in [found for found in breaks if not found.new][:1]:
-        yield broken("join", "Up to here the parts are joined in a valid way; this step fits none.", found.op)
+        said = "Up to here the parts are joined in a valid way; this step fits none."
+        if found.reader is not None:
+            said = "This sublayer reads the bare output of an earlier one, without the shortcut round it."
+        yield replace(broken("join", said, found.op), part=found.reader)
     for step in wiring.steps if is_block else []:
         for verdict in _slips(anatomy, step, bool(breaks)):
             verdict.part = step.part

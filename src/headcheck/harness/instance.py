@@ -15,6 +15,7 @@ from .building.free_weights import FreeWeights
 from .building.recipe import Build
 from .building.supply import parameters
 from .calling.entries import entry
+from .calling.scoring import with_logits
 from .calling.signature import STREAMS, WITH_HEADS
 from .case import Case, Size
 from .errors import NotApplicable
@@ -78,7 +79,9 @@ def make_instance(
     owner, rebuilt = (call.owner, False) if call and is_transient else _owner(subject, build, causal)
     if call is None or rebuilt:
         leave_training_mode(owner)
-    instance = Instance(build, owner, entry(owner, subject.signature.method), _widths(subject, case, size, owner, call))
+    function = entry(owner, subject.signature.method)
+    function = with_logits(function) if subject.signature.hides_logits else function
+    instance = Instance(build, owner, function, _widths(subject, case, size, owner, call))
     if call is None:
         instance.given = _free_arguments(subject, build)
     else:

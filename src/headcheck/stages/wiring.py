@@ -18,6 +18,7 @@ class Break:
 
     op: Op | None
     new: bool
+    reader: Sublayer | None = None  # in place of a step: the sublayer that reads the wrong value
 
 
 @dataclass
@@ -223,7 +224,11 @@ class _Reader:
         beside = bool(steps) and not steps[-1].parallel and type(steps[-1].part) is not type(part)
         norms = self._peel(reads[0], self.past[0]) if beside and self._peel(reads[0], self.stream) is None else None
         step.parallel = norms is not None
+        known = len(self.chain.breaks)
         norms = self._reach(reads[0]) if norms is None else norms
+        for found in self.chain.breaks[known:]:
+            if not found.new and any(found.op in earlier.part.ops for earlier in steps):
+                found.op, found.reader = None, part
         step.pre = norms[-1] if norms else None
         if len(norms) > 1 and not step.parallel:  # one on the stream itself, and then the sublayer's own
             self.stream = {norms[-2].output: 1.0}

@@ -7,7 +7,8 @@ from torch import Tensor
 
 from ..harness import Crash, Harness, Inputs, NotApplicable, Unit
 from ..harness.text import names
-from ..stages.ops import LAYOUT, flowing_into, is_projection
+from ..stages.norms import SPREADS
+from ..stages.ops import LAYOUT, LIBRARY_NORMS, flowing_into, is_projection
 from ..tracing import Op, numbers
 from .compare import require
 
@@ -41,6 +42,15 @@ def head_steps(unit: Unit) -> list[Op]:
     anatomy = unit.anatomy
     result = anatomy.trace.value_of(unit.output_in(anatomy.trace.result))
     return [op for op in flowing_into([result] if result else []) if op.index > anatomy.output.age]
+
+
+def first_head_layer(unit: Unit) -> Op | None:
+    return next(filter(is_projection, head_steps(unit)), None)
+
+
+def head_has_a_norm(unit: Unit) -> bool:
+    """It may stand after the pooling, or between the head's layers."""
+    return any(op.name in LIBRARY_NORMS | SPREADS for op in head_steps(unit))
 
 
 def picks_by_id(unit: Unit) -> bool:

@@ -295,7 +295,7 @@ class _Model(nn.Module):
             return super().__getattr__(name)
         if self._class is not None and name in vars(self._class):
             return vars(self._class)[name].__get__(self)
-        if (value := self.config.get(name)) is None:
+        if (value := self.config.get(name)) is None and not names.matches(names.ARGUMENTS["cache"], name):
             raise AttributeError(f"headcheck's stand-in for the model has no `{name}`")
         return value
 

@@ -6,6 +6,7 @@ from torch import nn
 
 from ..case import Size
 from ..errors import Crash, Unbound
+from ..text import names
 from ..weights import modules_in, walk
 from .recipe import Recipe
 from .supply import NOTHING
@@ -42,6 +43,8 @@ def _roles(recipe: Recipe, size: Size, base: dict[str, int], shapes: Shapes, kno
             role = None
         if role == "nothing":  # the number of heads is the one size that changes no shape
             role = "heads" if value <= 32 and "heads" not in hints.values() else "context"
+        if role == "layers" and names.matches(names.KINDS["moe"], recipe.definition.name):
+            role = "experts"
         if role == "hidden" and value < 9:
             role = None
         if "width" not in {*known, *hints.values()} and value == size.width and role in (*known, "context"):

@@ -305,7 +305,9 @@ class Supplier:
     def _classless(self, fields: Collection[str]) -> Config:
         values = {name: self.value(name, self.outline.literals.get(name, NOTHING), fields) for name in sorted(fields)}
         values |= per_layer({name: self.outline.literals.get(name) for name in fields}, values)
-        return Config({name: None if value is NOTHING else value for name, value in values.items()})
+        config = Config({name: None if value is NOTHING else value for name, value in values.items()})
+        config.update(dict.fromkeys(self.outline.sections & config.keys(), Config(config)))
+        return config
 
     @staticmethod
     def _is_config(value: Any) -> bool:

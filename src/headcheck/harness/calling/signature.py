@@ -46,6 +46,7 @@ class Signature:
     image: tuple[int, ...] = ()  # the channels, height and width of the images that it takes, if it takes any
     numpy: bool = False
     drops_last: bool = False  # it cuts off the last token itself, so it is handed a spare one
+    hides_logits: bool = False  # it returns only their loss
     guessed: bool = False  # some required argument has a role that its name does not vouch for
     left_out: tuple[str, ...] = ()  # arguments that default to None, and have no role that headcheck knows
     fixed: dict[str, Any] = field(default_factory=dict)

@@ -126,6 +126,8 @@ def guess_kind(outline: Outline, definition: Definition, factory: Definition | N
         named = "feed_forward" if layers.count("Linear") == 2 and len(outline.closure(definition)) == 1 else None
     if named in ("feed_forward", "moe", "norm") and "Embedding" in words(definition.node):
         return None
+    if named == "moe" and any(map(attends, outline.closure(definition))):
+        named = None
     maker = factory or definition
     said, parts = words(definition.node), [part for part in outline.closure(maker) if part not in (maker, definition)]
     inner = {names.role_in(names.KINDS, part.name) for part in parts}
@@ -168,7 +170,9 @@ def _uses_library_model(definition: Definition) -> bool:
 
 def _has_feed_forward(definition: Definition, inner: set[str | None]) -> bool:
     activations = ".*(relu|gelu|silu)"
-    return "feed_forward" in inner or any(names.matches(activations, name) for name in words(definition.node))
+    return bool({"feed_forward", "moe"} & inner) or any(
+        names.matches(activations, name) for name in words(definition.node)
+    )
 
 
 def _function_kind(outline: Outline, definition: Definition) -> str | None:

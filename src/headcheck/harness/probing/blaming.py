@@ -66,7 +66,7 @@ def _may_be_a_guess(subject: Harness, crash: Crash) -> bool:
         "kwargs" in words(subject.definition.node),
         recipe.supplier and any(own is NOTHING for own in recipe.supplier.strange.values()),
         PROBE.width in recipe.hints.values(),  # a size with no role
-        recipe.hints and crash.refusal,
+        recipe.hints and (crash.refusal or "divisible" in said),
         crash.refusal
         and (holder := recipe.outline.holding(crash.spots[-1]))
         and names.matches(names.CONFIGS, holder.name),

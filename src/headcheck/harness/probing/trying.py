@@ -8,10 +8,9 @@ import torch
 from torch import nn
 
 from ...stages import Anatomy, wire
-from ...tracing import arrays_in
 from ..calling.signature import results_in
 from ..case import VOCABULARY, Size
-from ..errors import Hollow, Unbound
+from ..errors import Crash, Hollow, Unbound
 from ..harness import Harness
 from ..intent.classifying import NoComponent, pools_the_samples
 from ..unit import Unit
@@ -55,15 +54,22 @@ def _makes_tables(unit: Unit) -> bool:
 
 
 def _with_targets(subject: Harness) -> Harness:
-    """Some models return the tokens that they choose, and their scores only when they are given targets."""
+    """Some models give their scores only when they are given targets, and some give only the loss even then."""
     signature = subject.signature
-    if not signature.tokens or not signature.having("targets") or "targets" in signature.fixed:
+    if not signature.tokens or not signature.having("targets"):
         return subject
-    unit = Unit(subject, subject.in_layout(subject.probe))
-    result = unit.run(unit.input())[0]
-    if results_in(result) or not arrays_in(result):
-        return subject
-    return subject.but(signature=signature.but(fixed=signature.fixed | {"targets": 1}))
+    targeted = signature.but(fixed=signature.fixed | {"targets": 1})
+    for way in (signature, targeted, targeted.but(hides_logits=True)):
+        candidate = subject if way is signature else subject.but(signature=way)
+        unit = Unit(candidate, subject.in_layout(subject.probe))
+        maps = (unit.case.length,) * 2
+        try:
+            if any(array.shape[-2:] != maps for array in results_in(unit.run(unit.input())[0])):
+                return candidate
+        except Crash:
+            if way is signature:
+                raise
+    return subject
 
 
 def _with_spare_token(subject: Harness) -> Harness:

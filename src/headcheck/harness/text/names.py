@@ -14,7 +14,7 @@ _EMBED = "(emb|embd|embed|embeds|embedding|embeddings|model|wordvec)"
 # Arguments of constructors, fields of configs, and globals. The first row that matches wins.
 SETTINGS = {
     "active_experts": f"{_COUNT}(experts?pertok(en)?s?|(active|activated|selected)experts?|moetopk|topkexperts?)",
-    "experts": f"{_COUNT}(local|routed|moe)?experts?",
+    "experts": f"{_COUNT}(local|routed|moe)?expert(s|os|en)?",
     "expert_groups": f"{_COUNT}(expert|limited)groups?|topkgroups?|ngroup",
     "capacity": ".*capacityfactor(train|eval)?",
     "divisor": "nrep|(gqa|kv)(ratio|repeats?|groupsize)|(num|n)?(queries|heads|qheads)per(kv|group)(heads?)?",
@@ -22,10 +22,11 @@ SETTINGS = {
     "patches": f"{_COUNT}patches",
     "image": "(img|image)(size|res|resolution|width|height|dim)",
     "kv_heads": f"{_COUNT}(kv|keyvalue|local)(heads?|groups?)|{_COUNT}(query|kv)?groups|{_COUNT}heads?kv",
-    "heads": f"{_COUNT}(q|query|attn|att|attention|multi)?heads?(count|num|number)?|nh",
-    "head_size": f"(attn|attention)?head{_SIZE}|(d|dim|size|dimper|sizeper)head|d(k|v|q|kv|qk|key|value)|hs",
+    "heads": f"{_COUNT}(q|query|attn|att|attention|multi)?(heads?|cabe[zc]as|tetes|koepfe)(count|num|number)?|nh",
+    "head_size": f"(attn|attention)?head{_SIZE}|(d|dim|size|dimper|sizeper)head|d(k|v|q|kv|qk|key|value)|hs|n[kv]",
     "layers": f"{_COUNT}{_SIDE}(hidden|transformer|attn)?(layer|block|blk)s(count|num|{_SIDE})"
-    f"|(n|num){_SIDE}(layer|block)|(layer|block)(count|num)|depth|nl|nx|(n|num)(encoders?|decoders?)",
+    f"|(n|num){_SIDE}(layer|block)|(layer|block)(count|num)|depth|nl|nx|(n|num)(encoders?|decoders?)"
+    f"|{_COUNT}(capas|camadas|couches|schichten)",
     "segments": "typevocabsize|(n|num)(segments?|tokentypes?)",
     "vocabulary": f"{_COUNT}d?{_SIDE}(vocab|voc|vocabulary|vocabs)({_SIZE}|num)?{_SIDE}"
     "|(n|num)(tok|tokens?|words?|chars?|embeddings)",

@@ -114,6 +114,7 @@ class Outline:
             read = {
                 word(node) for node, name in holders if name and (name == config or names.matches(names.CONFIGS, name))
             }
+            read |= {word(node) for node, name in holders if name in read & self.sections}
             read |= self._spread_into(definition, config)
             called = {
                 word(node) for node in every if isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute)
@@ -147,6 +148,19 @@ class Outline:
     def holding(self, spot: Spot) -> Definition | None:
         inside = (d for d in self.definitions if d.node.lineno <= spot[1] <= (d.node.end_lineno or 0))
         return next((definition for definition in inside if self.file_of(definition) == spot[0]), None)
+
+    @cached_property
+    def sections(self) -> set[str]:
+        """The fields of a config that hold more of it, as `model` does in `config["model"]["width"]`."""
+
+        def is_field(node: ast.AST) -> bool:
+            return isinstance(node, ast.Attribute | ast.Subscript) and names.matches(names.CONFIGS, word(node.value))
+
+        reads = (n for n in self.everything if isinstance(n, ast.Attribute | ast.Subscript) and is_field(n.value))
+        stores = (n for n in self.everything if isinstance(n, ast.Assign) and is_field(n.value))
+        found = {word(node.value) for node in reads if names.setting_role(word(node))}
+        found |= {word(node.value) for node in stores if names.matches(names.CONFIGS, word(node.targets[0]))}
+        return {name for name in found if name == "model" or (name and not names.setting_role(name))}
 
     @cached_property
     def origins(self) -> Origins:

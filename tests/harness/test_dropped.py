@@ -1,0 +1,39 @@
+"""Work that is done and then not used is told at the line that drops it."""
+
+import pytest
+
+from headcheck.suite.strategies import EXAMPLES
+
+LAST = "        return x + self.mlp(self.second(x))"
+POST_NORM = """        attended = self.attention(x)
+        x = self.first(x + attended)
+        mapped = self.mlp(attended)
+        return self.second(x + mapped)"""
+
+
+@pytest.mark.parametrize(
+    ("edits", "code", "said"),
+    [
+        (
+            [
+                ["x = x + self.attention", "h = x + self.attention"],
+                [LAST, "        y = h + self.mlp(h)\n        return x"],
+            ],
+            "return x",
+            "leaves out the attention",
+        ),
+        (
+            [["return self.head(", "logits = self.head("]],
+            "logits = self.head(self.norm(self.blocks(x)))",
+            "no `return`",
+        ),
+        (
+            [[f"        x = x + self.attention(self.first(x))\n{LAST}", POST_NORM]],
+            "mapped = self.mlp(attended)",
+            "bare output",
+        ),
+    ],
+)
+def test_the_line_that_drops_it_is_named(edits, code, said, check):
+    [finding] = [f for f in check(edits=edits, cases=EXAMPLES[1:2]).findings if f.severity == "error"]
+    assert finding.code.strip() == code and said in finding.message
