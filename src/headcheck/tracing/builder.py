@@ -35,6 +35,7 @@ class Builder:
         self.arrays: list[Array] = []  # kept alive, so that no id is used twice
         self.call = Call()
         self.written: list[Tensor] = []  # those that were changed in place
+        self.detached: dict[int, list[Tensor]] = {}  # by id, what each result of `.data` or `.detach()` shares
         self.frames: list[FrameType] = []
         self.on_line: Callable[[FrameType, str, Any], object] | None = None
         for weight in weights:
@@ -49,6 +50,9 @@ class Builder:
     def add(self, name: str, run: Callable[..., Any], args: Any, kwargs: Any, results: list[Array]) -> Op:
         op = self._begin(name, run, args, kwargs)
         _join_product(op)
+        if name in ("data", "detach") and isinstance(source := args[0], Tensor):
+            base = source if source._base is None else source._base
+            self.detached[id(results[0])] = [base, *self.detached.get(id(base), ())]
         self._finish(op, results)
         return op
 
@@ -70,7 +74,10 @@ class Builder:
         self._finish(op, [target])
         self.written += [target] if isinstance(target, Tensor) else []
         for view in views:
-            self.add("alias", _write_through(view, target), (view, target), {}, [view])
+            if _is_twin(view, target):
+                self.add("clone", torch.clone, (target,), {}, [view])
+            else:
+                self.add("alias", _write_through(view, target), (view, target), {}, [view])
         return result
 
     def keep_numbers(self) -> None:
@@ -160,7 +167,8 @@ class Builder:
             return []
         base = target if target._base is None else target._base
         tensors = {id(array): array for array in self.arrays if isinstance(array, Tensor) and array is not target}
-        return [array for array in tensors.values() if array is base or array._base is base]
+        sharing = [base, *self.detached.get(id(base), ())]
+        return [array for array in tensors.values() if any(array is one or array._base is one for one in sharing)]
 
 
 def _join_product(op: Op) -> None:
@@ -178,6 +186,11 @@ def _join_product(op: Op) -> None:
 
 def _copy(array: Array) -> Array:
     return array.clone() if isinstance(array, Tensor) else np.array(array)
+
+
+def _is_twin(view: Tensor, target: Tensor) -> bool:
+    """The very same cells, as in `x` and `x.data`."""
+    return target._base is None and view._base is not target and view.is_set_to(target)
 
 
 def _write_through(view: Tensor, target: Tensor) -> Callable[[Tensor, Tensor], Tensor]:
