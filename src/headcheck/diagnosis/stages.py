@@ -182,7 +182,7 @@ def _line(scene: Scene, seen: Seen, fault: str | None) -> Spot | None:
         return op.spot if op else scene.where_joined(verdict.part, anatomy) if verdict.part else None
     if verdict.stage == "token map" and op and fault in ("ffn-activation-missing", "ffn-activation-last"):
         return layers.in_sequence(scene, verdict.part, op)
-    if verdict.stage == "embed":
+    if verdict.stage == "embed" or fault == "sinusoid-wrong-frequency":
         return positions.line_of(scene, fault, verdict)
     if isinstance(verdict.part, Attention):
         return attention_lines.line_of(scene, fault, verdict, anatomy)

@@ -74,7 +74,7 @@ NORMS = group(
         why="Activations leave the norm at the wrong size, often one that depends on the width, and published "
         "weights will not work.",
         fix="Read the name backwards: square, mean, root. No mean is subtracted, so `var` and `std` do not fit, "
-        "and `sum` or `norm` grow with the width.",
+        "and `sum` or `norm` grow with the width. `rsqrt` is one over the root, so multiply by it.",
     ),
     Fault(
         "norm-unbiased-variance",

@@ -29,6 +29,14 @@ def _without(**change: bool | None) -> Pattern:
     return lambda sight, _, *shape: replace(sight, **change).visible(*shape)  # type: ignore[arg-type]
 
 
+def _on_queries_too(pattern: Pattern) -> Pattern:
+    def both(sight: Sight, heads: int, queries: int, keys: int) -> Tensor:
+        seen = pattern(sight, heads, queries, keys)
+        return seen & seen.mT if seen.shape[-2] == keys else seen
+
+    return both
+
+
 def _of_sample(pick: Callable[[Tensor, Tensor], Tensor]) -> Pattern:
     def pattern(sight: Sight, heads: int, queries: int, keys: int) -> Tensor:
         visible = sight.visible(queries, keys)
@@ -52,6 +60,7 @@ MASK_SLIPS: list[tuple[str, Pattern]] = [
     ("mask-wrong-sample", _of_sample(lambda sample, head: sample * head.shape[1] + head)),
     ("mask-wrong-sample", _of_sample(lambda sample, head: head * len(sample) + sample)),
     ("mask-wrong-sample", _of_sample(lambda sample, head: 0 * head)),
+    ("mask-wrong-sample", _on_queries_too(_of_sample(lambda sample, head: head))),
 ]
 
 

@@ -26,6 +26,7 @@ WRONG_RMS: list[Callable[[Tensor], Tensor]] = [
     lambda x: x.var(-1, keepdim=True).sqrt(),
     lambda x: x.square().sum(-1, keepdim=True).sqrt(),
     lambda x: x.square().mean(-1, keepdim=True),
+    lambda x: x.square().mean(-1, keepdim=True).rsqrt(),
 ]
 
 

@@ -73,6 +73,9 @@ def judge_pair(repeated: Repeated, steps: list[Op], kind: str = "") -> Iterator[
     elif _by_distance(query, key) or (kind == "vision" and _keeps_length(query)):  # patches have two distances
         if not _keeps_length(query) or not _keeps_length(key):
             yield lawful("turn", "It stretches its queries and keys as it turns them", steps)
+        elif _lacks_brackets(tables, *query.shape[2:]):
+            evidence = "Only the first pair turns, and by far too much: the exponent's division stands outside it."
+            yield slip("turn", "sinusoid-wrong-frequency", evidence, op)
     elif (relaid := _relaid(tables)) and _by_distance(*repeated(relaid)):
         yield slip("turn", "rope-pairing-mixed", "The two channels of a pair are turned by different angles.", op)
     else:
@@ -126,6 +129,17 @@ def _by_distance(query: Tensor, key: Tensor) -> bool:
     scores = query @ key.mT
     largest = query.norm(dim=-1).max() * key.norm(dim=-1).max()
     return bool((scores[..., 1:, 1:] - scores[..., :-1, :-1]).abs().max() <= TOLERANCE / 2 * largest)
+
+
+def _lacks_brackets(tables: list[Value], length: int, size: int) -> bool:
+    """`1 / (base ** i / size)` gives the first pair the frequency `size`, and all the others next to none."""
+    parts = [torch.view_as_real(data) if data.is_complex() else data for data in (tensor(t.data) for t in tables)]
+    if size < 4 or not parts:
+        return False
+    found = torch.cat([part.detach().flatten().double().cpu() for part in parts]).abs().unique()
+    turned = size * torch.arange(length, dtype=torch.float64)
+    close = (found[:, None] - torch.cat([turned.cos(), turned.sin()]).abs()).abs() < 2e-4
+    return bool(close.any(0).all() and close.any(1).all())
 
 
 def _relaid(tables: list[Value]) -> dict[Value, Array]:
