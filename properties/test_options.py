@@ -16,7 +16,7 @@ from headcheck.suite.switching import first_flaw, worth_switching
 
 
 @invariant(
-    of=["norm", "feed_forward", "moe", *ATTENTIONS, *BLOCKS, *WHOLE],
+    of=["norm", "positions", "feed_forward", "moe", *ATTENTIONS, *BLOCKS, *WHOLE],
     when=worth_switching,
     needs=["matches_pytorch", "matches_sdpa"],
 )

@@ -12,7 +12,7 @@ from ..suite.heeding import ignored
 from ..suite.options import code_of
 from ..suite.switching import first_flaw
 from ..tracing import Spot
-from . import stages
+from . import positions, stages
 from .cause import Cause, Scene
 from .layers import has_fixed_axis
 
@@ -25,6 +25,8 @@ def explain(scene: Scene) -> Iterator[Cause]:
         return
     if flaw.crash is not None:
         causes = [Cause("crash", (flaw.crash.spots or [scene.own_spot])[-1], "It stops on valid input.")]
+    elif flaw.variant.kind == "positions":
+        causes = list(positions.tables(Scene(flaw.variant, {}), is_variant=True))
     else:
         causes = list(stages.explain(Scene(flaw.variant, {})))
     for cause in causes:

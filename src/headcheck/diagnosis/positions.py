@@ -24,6 +24,7 @@ def rotation(scene: Scene) -> Iterator[Cause]:
         return
     counting = (op.spot for op in scene.anatomy.trace.ops if op.name in ("arange", "getitem") and not op.live_inputs)
     lines = {"rope-pairing-mixed": _angles_laid_out(scene), "rope-wrong-axis": next(counting, None)}
+    lines["sinusoid-wrong-frequency"] = _frequency_line(scene)
     wide = scene.subject.build(scene.subject.probe.but(head_size=16))  # a share of a narrow head is a single pair
     for verdict in (verdict for verdict in turn_verdicts(scene.unit) or turn_verdicts(wide) if verdict.fails):
         fault = next(iter(verdict.faults), None)
@@ -60,9 +61,9 @@ def spreads_angles(node: ast.AST) -> bool:
     return all(isinstance(minus.operand, ast.Constant) for minus in negated)
 
 
-def tables(scene: Scene) -> Iterator[Cause]:
+def tables(scene: Scene, is_variant: bool = False) -> Iterator[Cause]:
     kind, unit = scene.subject.kind, scene.unit
-    if kind == "positions" and scene.failures:
+    if kind == "positions" and (scene.failures or is_variant):
         ops = unit.trace(unit.input()).ops
         picking = (op for op in ops if op.name in ("arange", "getitem") and not op.live_inputs)
         if verdict := judge_table(added_table(unit), True, next(picking, None), unit.judged().frame):

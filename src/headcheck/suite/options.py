@@ -33,6 +33,7 @@ class Option:
     role: str
     is_passed: bool  # to the call, and not to the constructor
     flow: Flow
+    is_valid: bool = False  # what it does is known to keep the design valid, whatever it is called
 
     def __str__(self) -> str:
         return f"`{self.name}={self.other!r}`"
