@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from ..stages import Anatomy, Attention, Step, Wiring
+from ..stages.ops import ACTIVATIONS, before_layout
 from ..tracing import Op
 from .verdict import Verdict, broken, lawful, slip
 
@@ -15,6 +16,8 @@ SLIPS = {"none": "residual-missing", "normed": "residual-from-normed", "stale": 
 def judge(anatomy: Anatomy, wiring: Wiring, is_block: bool) -> Iterator[Verdict]:
     """A lone attention or feed-forward needs no shortcut and no norm."""
     breaks = [found for chain in wiring.chains for found in chain.breaks]
+    if not is_block and not anatomy.feed_forwards and any(step.shortcut == "stream" for step in wiring.steps):
+        breaks = [replace(found, new=found.new or _ends_in_an_activation(anatomy, found.op)) for found in breaks]
     if new := [found.op for found in breaks if found.new]:
         yield lawful("join", "It has a further step between its attention, norms and feed-forward", new)
     if is_block and not anatomy.embeddings and (adding := _adding_tables(anatomy)):
@@ -28,6 +31,11 @@ def judge(anatomy: Anatomy, wiring: Wiring, is_block: bool) -> Iterator[Verdict]
         for verdict in _slips(anatomy, step, bool(breaks)):
             verdict.part = step.part
             yield verdict
+
+
+def _ends_in_an_activation(anatomy: Anatomy, op: Op | None) -> bool:
+    """Attention with a shortcut of its own and no feed-forward is a whole layer, and may end in one."""
+    return op is not None and op.name in ACTIVATIONS and op is before_layout(anatomy.output).op
 
 
 def _adding_tables(anatomy: Anatomy) -> list[Op]:

@@ -106,6 +106,9 @@ def _scale(layer: Layer, measured: float, error: float) -> Iterator[Verdict]:
         yield slip("scores", "scale-after-softmax", evidence)
     elif faults:
         yield slip("scores", faults, evidence, next(reversed(steps), None))
+    elif added := [op for op in layer.strangers(layer.steps) if op.name == "add" and len(op.live_inputs) > 1]:
+        # With only two keys, any further term that grows with the query looks like another scale.
+        yield lawful("scores", "Its scores are made by steps of their own", added)
     else:
         yield broken(
             "scores",
