@@ -2,6 +2,9 @@
 
 import pytest
 
+from headcheck import Case
+from headcheck.suite.strategies import EXAMPLES
+
 PLANNED = [
     ["def __init__(self, width, heads):", "def __init__(self, plan):\n        width, heads = map(int, plan.split('x'))"]
 ]
@@ -188,3 +191,88 @@ def test_a_default_that_the_code_allows_for_and_stops_on_is_blamed(check):
     ]
     found = check(keep=["Attention", "Block"], edits=edits).findings[0]
     assert (found.fault, found.code) == ("crash", "mask = mask.bool()")
+
+
+NOT_BLAMED = {
+    "a bundle of inputs": [["(self, x):", "(self, pair):\n        x, _ = pair"]],
+    "a look at its caller": [
+        ["import torch\n", "import inspect\nimport torch\n"],
+        ["(self, x):", "(self, x):\n        inspect.currentframe().f_back.f_locals['self'].title"],
+    ],
+}
+
+
+@pytest.mark.parametrize("name", NOT_BLAMED)
+def test_a_crash_that_our_way_of_calling_caused_is_not_blamed(name, check):
+    report = check(keep=["Attention"], edits=NOT_BLAMED[name])
+    assert (report.status, report.findings) == ("unchecked", [])
+
+
+def test_unpacking_the_input_in_place_of_its_shape_is_blamed(check):
+    report = check(keep=["Attention"], edits=[["(self, x):", "(self, x):\n        batch, length, heads, size = x"]])
+    assert [finding.fault for finding in report.findings] == ["crash"]
+
+
+def test_a_network_whose_list_of_sizes_is_empty_by_default_is_not_blamed(check):
+    network = """
+class MLP(nn.Sequential):
+    def __init__(self, width, sizes=()):
+        super().__init__(*(nn.Linear(one, other) for one, other in zip((width, *sizes), sizes)))
+"""
+    report = check(keep=[], more=network)
+    assert report.status == "unchecked" and "empty by default" in reasons(report)
+
+
+def test_attention_with_its_own_shortcut_may_end_in_an_activation(check):
+    edits = [
+        [
+            "return self.out((weights @ v).transpose(1, 2).flatten(2))",
+            "y = self.out((weights @ v).transpose(1, 2).flatten(2))\n        return (x + y).relu()",
+        ]
+    ]
+    report = check(keep=["Attention"], edits=edits, cases=EXAMPLES[:1])
+    assert (report.status, report.findings) == ("unchecked", [])
+
+
+@pytest.mark.parametrize(
+    "refusal",
+    [
+        "assert q.shape[-1] % 8 == 0\n    scores = q @ k.mT",
+        "scores = torch.bmm(q, k.mT)",
+    ],
+)
+def test_the_crash_that_is_told_is_the_one_on_input_that_it_accepts(refusal, check):
+    report = check(keep=[], more=f"def attention(q, k, v):\n    {refusal}\n    return scores.softmax(-1) @ values")
+    assert "@ values" in report.findings[0].code
+
+
+def test_no_token_is_a_row_of_the_first_weights(check):
+    edits = [["nn.Linear(width, 3 * width)", "nn.Linear(width, 3 * width, bias=False)"]]
+    report = check(keep=["Attention"], edits=edits, cases=[Case(length=4, heads=2, head_size=2, seed=0)])
+    assert report.findings == []
+
+
+def test_a_term_for_each_query_and_distance_is_not_taken_for_a_scale(check):
+    edits = [
+        ["self.heads = heads", "self.heads, self.far = heads, nn.Embedding(200, width // heads)"],
+        ["        scores = q @ k.mT /", "        at = torch.arange(x.shape[1])\n        scores = (q @ k.mT + FAR) /"],
+        ["FAR", "(q @ self.far.weight.T)[:, :, at[:, None], at[:, None] - at + 100]"],
+    ]
+    report = check(keep=["Attention"], edits=edits, cases=[Case(length=2, head_size=3, seed=1)])
+    assert (report.status, report.findings) == ("unchecked", [])
+
+
+def test_a_model_that_refuses_few_patches_gets_more(check):
+    source = """
+class ViT(nn.Module):
+    def __init__(self, image_size, patch_size, width, heads):
+        super().__init__()
+        count = (image_size // patch_size) ** 2
+        assert count > 16
+        self.cut, self.places = nn.Conv2d(3, width, patch_size, patch_size), nn.Parameter(torch.randn(count, width))
+        self.layer = nn.TransformerEncoderLayer(width, heads, 2 * width, batch_first=True)
+
+    def forward(self, images):
+        return self.layer(self.cut(images).flatten(2).mT + self.places).mean(1)
+"""
+    assert check(keep=[], more=source, cases=EXAMPLES[:1]).status == "passed"

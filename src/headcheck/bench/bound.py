@@ -18,7 +18,7 @@ from headcheck.forms import split_heads
 from headcheck.harness import Case, Harness, Inputs, Unit
 from headcheck.harness.building.sizing import MOST_NUMBERS, WEIGHT
 from headcheck.harness.calling.arguments import arguments
-from headcheck.harness.calling.signature import LAYOUTS, WITH_HEADS
+from headcheck.harness.calling.signature import LAYOUTS
 from headcheck.harness.case import CONTEXTS
 from headcheck.harness.errors import RUN_FAILURES
 from headcheck.harness.weights import walk
@@ -31,7 +31,7 @@ def fitted(subject: Harness, shape: Shape) -> Shape:
     """The nearest shape that the code can do. Its rivals are given that one too."""
     case = subject.fit(_case(subject, shape, 2))
     shape = shape.but(causal=case.causal, kv_heads=_kv_heads(subject, case.heads, shape.kv_heads))
-    if not subject.weightless or subject.signature.layout in WITH_HEADS:
+    if not subject.weightless or subject.signature.has_heads:
         return shape.but(heads=case.heads, head_size=case.head_size)
     is_fixed = subject.limits.heads or subject.limits.head_size
     head_size = subject.build(case).instance.widths["x"] if is_fixed else case.head_size
@@ -106,7 +106,7 @@ def job(subject: Harness, work: Work, device: Cpu) -> Job:
 
 def _heads_as_batch(subject: Harness) -> bool:
     """Attention that knows nothing of heads is given them as a batch, which is the same work."""
-    return subject.weightless and subject.signature.layout not in WITH_HEADS
+    return subject.weightless and not subject.signature.has_heads
 
 
 def _case(subject: Harness, shape: Shape, length: int) -> Case:

@@ -14,7 +14,7 @@ from ..kinds import ATTENTIONS, BLOCKS
 from ..stages import Anatomy
 from ..tracing import Trace
 from .calling.inputs import Inputs
-from .errors import Hollow
+from .errors import Hollow, Unbound
 from .text import names
 
 if TYPE_CHECKING:
@@ -70,7 +70,8 @@ def _is_relative(subject: Harness, trace: Trace | None) -> bool:
 
 
 def _bare(unit: Unit, inputs: Inputs, anatomy: Anatomy | None) -> Bare:
-    assert inputs.memory is not None and inputs.values is not None
+    if inputs.memory is None or inputs.values is None:
+        raise Unbound("It has no weights and takes no values of their own, and headcheck has no form for that.")
     drops = anatomy is None or any(op.name == "dropout" and op.kwargs["active"] for op in anatomy.ops)
     run = unit.without_dropout if drops else unit.afresh
 

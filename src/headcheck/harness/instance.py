@@ -131,7 +131,8 @@ def _widths(subject: Harness, case: Case, size: Size, owner: Any, call: Call | N
         width = seen.get("x", case.width)
         keys = seen.get("key", seen.get("memory", width))
         return {"x": heads * width, "memory": heads * keys, "values": heads * seen.get("value", keys)}
-    width = heads * case.head_size if subject.kind in ("attention", "rope") and subject.weightless else size.width
+    is_bare = subject.kind in ("attention", "rope") and subject.weightless
+    width = (case.heads if signature.has_heads else 1) * case.head_size if is_bare else size.width
     if subject.definition.is_class and not subject.varies("width"):
         width = _own_width(owner) or width
     return dict.fromkeys(("x", "memory", "values"), width)

@@ -18,7 +18,6 @@ from .calling.arguments import arguments, output_array, to_ours
 from .calling.drawing import draw_input, draw_masks
 from .calling.inputs import Inputs
 from .calling.masks import MaskForm
-from .calling.signature import WITH_HEADS
 from .case import Case, Size
 from .errors import Blocked, Crash, Hollow, NotApplicable, learner_code
 from .framing import judge
@@ -36,7 +35,7 @@ class Unit:
         self._usual: Inputs | None = None  # most checks start from the same input
         self._outputs: WeakKeyDictionary[Inputs, Tensor] = WeakKeyDictionary()
         self._judgements: WeakKeyDictionary[Inputs, Judgement] = WeakKeyDictionary()
-        self.heads = case.heads if subject.signature.layout in WITH_HEADS and subject.kind != "softmax" else 1
+        self.heads = case.heads if subject.signature.has_heads and subject.kind != "softmax" else 1
         root = subject.root or subject
         switched = case.causal if subject.causal == "switch" and not subject.causal_by_mask else None
         outer = None

@@ -84,6 +84,8 @@ def _out_of_frame(part: Attention | None, core: Core, frame: Frame, role: str) -
             return slip("scores", "samples-mixed", "Its attention runs across the samples, not along the tokens.", op)
         return lawful("attention", "It attends within parts of the sequence", [op])
     if frame.bare and core.query.shape != frame.bare.query.shape:
+        if core.query.shape[2] == frame.bare.query.shape[2] and core.query.numel() == frame.bare.query.numel():
+            return lawful("attention", "It splits its heads in a way of its own", [op])
         return broken("scores", "This product does not run over the tokens of its queries and keys.", op)
     keys = core.tokens["key"].length if core.tokens else core.key.shape[2]
     fits = sight.mask is None or (sight.mask.shape[-1] == keys and sight.mask.shape[1] in (1, core.query.shape[2]))

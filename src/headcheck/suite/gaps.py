@@ -13,7 +13,10 @@ def pads_by_token(subject: Harness) -> bool:
 
 def hides_padded_keys(subject: Harness) -> bool:
     """A causal layer need not: no real token sees the padding after it anyway."""
-    if not any(form.is_padding and form.encoding != "lengths" and not form.most_padding for form in subject.masks):
+    if not any(
+        form.is_padding and form.encoding not in ("lengths", "after first") and not form.most_padding
+        for form in subject.masks
+    ):
         return False
     layers = subject.build(subject.probe.but(masked=True)).judged().layers
     masked = [(layer.hidden, layer.sight.mask) for layer in layers if layer.sight and layer.sight.mask is not None]

@@ -31,6 +31,10 @@ def infer_roles(recipe: Recipe, size: Size) -> Recipe:
         attempt = recipe.but(dict(base))
         if (shapes := _shapes(attempt, size)) is not None and attempt.supplier:
             return recipe.but(_roles(recipe, size, base, shapes, attempt.supplier.used))
+    for name in start:  # code that insists on sizes which multiply up builds with no other number
+        numbers = range(size.head_size - 1, size.head_size + 2)
+        if [n for n in numbers if _shapes(recipe.but({name: n}), size) is not None] == [size.head_size]:
+            return recipe.but({name: "head_size"})
     return recipe
 
 

@@ -91,6 +91,8 @@ class Supplier:
             "divisor": size.heads // groups, "capacity": 8.0,  # room for every token, so that no expert drops one
             "dropout": 0.25 if size.flavour == "fresh" else 0.0, "dtype": torch.get_default_dtype(),
         }  # fmt: skip
+        if hints.get("*image") == "larger":  # some models refuse an image of few patches
+            self.values |= {"image": 20, "patches": 25}
 
     def value(self, name: str, own: Any = NOTHING, among: Iterable[str] = (), short: bool = False) -> Any:
         """The value for a name. It is `own` where the name has no role, or its own value does not suit the role."""
@@ -104,7 +106,7 @@ class Supplier:
         role = self.hints.get(name) or names.setting_role(name, among, short)
         if "*image" in self.hints and type(own) is not float:
             role = names.image_role(name, among) or role
-        if role in IMAGE_SIZES and type(own) is int and (self.hints.get("*image") != "small" or role == "colours"):
+        if role in IMAGE_SIZES and type(own) is int and (self.hints.get("*image", "own") == "own" or role == "colours"):
             self.defaults.setdefault(role, own)
             return own
         if isinstance(role, int):
@@ -213,7 +215,7 @@ class Supplier:
             return part
         calls = calls_of(owner.node, name) if owner and own is NOTHING else []
         if calls or (own is NOTHING and note == "Embedding"):
-            return self._layer(name, is_class=any(not call.args for call in calls))
+            return self._layer(name, any(not call.args for call in calls), owner)
         is_size = names.setting_role(name) and len(name) > 2
         unnamed = own is NOTHING and not is_size and (len(name) > 2 or len(among) == 1)
         if name not in self.hints and (
@@ -250,7 +252,7 @@ class Supplier:
         finally:
             self.values = values
 
-    def _layer(self, name: str, is_class: bool) -> Any:
+    def _layer(self, name: str, is_class: bool, owner: Definition | None) -> Any:
         """One of PyTorch's, for an argument that the code calls. No number would do."""
         role = names.setting_role(name)
         if role == "activation":
@@ -261,7 +263,9 @@ class Supplier:
             return NOTHING
         role = "context" if "pos" in name.lower() else "vocabulary"
         self.used |= {role, "width"}
-        return nn.Embedding(self.values[role], self.values["width"])
+        forward = methods(owner.node).get("forward") if owner else None
+        by_distance = role == "context" and forward and "softmax" in words(forward)  # attention looks both ways
+        return nn.Embedding(2 * self.values[role] + 1 if by_distance else self.values[role], self.values["width"])
 
     def _submodule(self, name: str, declared: type | None) -> type | None:
         if declared is not None:

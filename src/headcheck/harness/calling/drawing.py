@@ -16,11 +16,12 @@ if TYPE_CHECKING:
     from ..unit import Unit
 
 TILES = (2, 0, 3, 1, 4)  # 0 stands for one tile that holds everything
+OTHER_THAN_WEIGHTS = 2**31 + 7  # they are drawn from seed 0, and tokens that equal a matrix's rows give equal products
 
 
 def draw_input(unit: Unit, cross: bool) -> Inputs:
     subject, case, widths = unit.subject, unit.case, unit.instance.widths
-    generator = torch.Generator().manual_seed(case.seed)
+    generator = torch.Generator().manual_seed(case.seed or OTHER_THAN_WEIGHTS)
 
     def stream(length: int, *shape: int) -> Tensor:
         if subject.signature.tokens:
@@ -42,7 +43,7 @@ def draw_input(unit: Unit, cross: bool) -> Inputs:
         memory = stream(keys, widths["memory"])
         values = stream(keys, value_width) if subject.signature.having("value") else None
         inputs = inputs.but(memory=memory, values=values, direct=True, aligned=not cross)
-    return draw_masks(unit, inputs, subject.masks if case.masked else [])
+    return draw_masks(unit, inputs, subject.masks if case.masked and subject.kind != "softmax" else [])
 
 
 def draw_masks(unit: Unit, inputs: Inputs, forms: Sequence[MaskForm]) -> Inputs:
@@ -51,6 +52,7 @@ def draw_masks(unit: Unit, inputs: Inputs, forms: Sequence[MaskForm]) -> Inputs:
     for form in subject.masks:
         role = form.reach[0]
         queries, keys = other if role == "encoder" else length, other if role != "self" or inputs.direct else length
+        keys = inputs.x.shape[-1] if subject.kind == "softmax" else keys
         over_itself = role == "self" and not form.is_padding
         carries_causal = over_itself and inputs.causal and subject.causal_by_mask
         if form in forms or carries_causal or (subject.needs_masks and form.argument in subject.signature.required):

@@ -19,7 +19,7 @@ ENCODINGS = {
 }
 WORDS = {
     "keep": "True = attend", "hide": "True = hide", "add": "added", "ones keep": "1 = attend", "ones hide": "1 = hide",
-    "lengths": "lengths", "token": "by pad token",
+    "lengths": "lengths", "token": "by pad token", "after first": "True = attend, with no entry for the first token",
 }  # fmt: skip
 # A letter for each axis: batch, heads, queries, keys, or 1.
 FULL_SHAPES = ("qk", "b1qk", "bqk", "bhqk")
@@ -56,6 +56,8 @@ class MaskForm:
     def render(self, mask: Tensor, batch: int, heads: int, queries: int) -> Tensor:
         if self.encoding == "lengths":
             return mask[:, 0].sum(-1).expand(batch).clone()
+        if self.encoding == "after first":  # the code puts in the entry of its class token itself
+            return mask[:, 0, 1:].expand(batch, -1).clone()
         sizes = {"b": batch, "h": heads, "q": queries, "k": mask.shape[-1]}
         spread = mask[:, None].expand(*(sizes[axis] if axis in self.shape else 1 for axis in "bhqk"))
         return ENCODINGS[self.encoding](spread.reshape([sizes.get(axis, 1) for axis in self.shape]).clone())  # type: ignore[no-any-return]

@@ -22,6 +22,7 @@ LAYOUTS: dict[str, tuple[Convert, Convert]] = {
     "sequence first": (lambda x, _: x.transpose(0, 1), lambda x, _: x.transpose(0, 1)),
     "heads first": (split_heads, lambda x, _: merge_heads(x)),
     "heads second": (lambda x, heads: x.unflatten(-1, (heads, -1)), lambda x, _: x.flatten(2)),
+    "heads side by side": (lambda x, _: x, lambda x, _: x),  # weightless attention that splits them itself
     "unbatched": (lambda x, _: x[0], lambda x, _: x[None]),
     "columns": (lambda x, _: x[0].transpose(0, -1), lambda x, _: x.transpose(0, -1)[None]),
     "one query": (lambda x, _: x, lambda x, _: x),
@@ -54,6 +55,11 @@ class Signature:
 
     def but(self, **changes: Any) -> Signature:
         return replace(self, **changes)
+
+    @property
+    def has_heads(self) -> bool:
+        """Whether its inputs hold several heads, on an axis of their own or not."""
+        return self.layout in (*WITH_HEADS, "heads side by side")
 
     def having(self, *roles: str) -> list[str]:
         return [name for name, role in self.roles.items() if role in roles]

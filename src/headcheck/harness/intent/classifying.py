@@ -144,6 +144,8 @@ def _why_not(unit: Unit, anatomy: Anatomy, meant: str) -> Exception:
     gates = any(op.name == "mul" and len(op.live_inputs) == 2 for op in anatomy.ops)
     if meant == "feed_forward" and gates and not unit.instance.weights:
         return NoComponent("a gate, which is checked in the feed-forward that uses it")
+    if meant == "feed_forward" and not unit.instance.weights and _lists_no_layers(unit):
+        return Unbound("Its layers come from a list that is empty by default, so as built it has none.")
     if meant == "feed_forward" and not any(map(is_projection, anatomy.ops)) and not anatomy.embeddings:
         return Hollow("No linear layer takes part in its output.")
     if (
@@ -156,6 +158,10 @@ def _why_not(unit: Unit, anatomy: Anatomy, meant: str) -> Exception:
     if anatomy.attentions:
         return NoComponent("it has attention but no feed-forward, so it is no block and no model")
     return NoComponent("no part of a transformer")
+
+
+def _lists_no_layers(unit: Unit) -> bool:
+    return any(isinstance(own, list | tuple) and not own for own, _ in unit.instance.build.supplier.given.values())
 
 
 def _holds_attention(unit: Unit) -> bool:

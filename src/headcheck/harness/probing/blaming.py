@@ -11,7 +11,7 @@ from ..errors import Blocked, Crash, Hollow, Unbound
 from ..harness import Harness
 from ..intent.guessing import cuts_patches
 from ..text import names
-from ..text.syntax import nodes, word, words
+from ..text.syntax import methods, nodes, word, words
 
 Failure = Crash | Hollow | Unbound | Blocked
 
@@ -67,6 +67,9 @@ def _may_be_a_guess(subject: Harness, crash: Crash) -> bool:
         recipe.supplier and any(own is NOTHING for own in recipe.supplier.strange.values()),
         PROBE.width in recipe.hints.values(),  # a size with no role
         recipe.hints and (crash.refusal or "divisible" in said),
+        recipe.supplier and recipe.supplier.strange and crash.refusal,
+        "values to unpack" in said and _takes_a_bundle(subject, crash),
+        isinstance(crash.error, (AttributeError, KeyError)) and _reads_its_callers(subject),
         crash.refusal
         and (holder := recipe.outline.holding(crash.spots[-1]))
         and names.matches(names.CONFIGS, holder.name),
@@ -74,3 +77,18 @@ def _may_be_a_guess(subject: Harness, crash: Crash) -> bool:
         "'NoneType' object" in said and subject.signature.left_out,
     ]
     return any(signs)
+
+
+def _takes_a_bundle(subject: Harness, crash: Crash) -> bool:
+    """`ids, places = source`, and no other use of `source`. One that is used again has only lost its `.shape`."""
+    outline = subject.recipe.outline
+    for node, spot in outline.find([subject.definition], lambda node: isinstance(node, ast.Assign)):
+        if spot == crash.spots[-1] and isinstance(node.value, ast.Name) and node.value.id in subject.signature.roles:
+            entry = methods(subject.definition.node).get(subject.signature.method, subject.definition.node)
+            return sum(isinstance(other, ast.Name) and other.id == node.value.id for other in nodes(entry)) == 1
+    return False
+
+
+def _reads_its_callers(subject: Harness) -> bool:
+    """It looks up the call stack, where it finds headcheck."""
+    return bool(subject.recipe.outline.vocabulary(subject.definition) & {"f_locals", "f_back"})

@@ -24,6 +24,7 @@ from .ways import ways_to_call
 # Other readings of names that have two meanings, and other ways to store a function's weights.
 OTHER_HINTS: list[dict[str, str | int]] = [
     {"*image": "own"},
+    {"*image": "larger"},
     {"hidden": "width"},
     {"head_size": "width"},
     {"*weights": "out, in"},
@@ -137,6 +138,12 @@ def _most_telling(failures: list[tuple[Harness, Failure]]) -> tuple[Harness, Fai
     """The first way of calling it is the likeliest; but one that got as far as a result says more."""
     if names.matches("(?s).*(double|float64).*", str(failures[0][1])):  # that is our own type, so try theirs
         failures = [pair for pair in failures if pair[0].recipe.dtype == torch.float32] or failures
+    usual, first = failures[0][0].probe, failures[0][1]
+    if names.matches(".*must be a (3d tensor|matrix).*", str(first)):  # it was written for fewer axes
+        failures = [pair for pair in failures if pair[0].probe == usual and str(pair[1]) != str(first)] or failures
+    elif isinstance(first, Crash) and first.refusal:  # what stops it at a size that it accepts says more
+        resized = [pair for pair in failures if pair[0].probe.width != usual.width]
+        failures = [pair for pair in resized if not getattr(pair[1], "refusal", True)] or failures
     return next((pair for pair in failures if isinstance(pair[1], Hollow)), failures[0])
 
 

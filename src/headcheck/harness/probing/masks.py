@@ -20,7 +20,7 @@ from ..errors import Crash, Hollow, NotApplicable, Unbound
 from ..harness import Harness
 from ..intent.declared import is_declared_flat, may_be_additive
 from ..text import names
-from ..text.syntax import nodes
+from ..text.syntax import nodes, word, words
 
 
 def _reach(signature: Signature, kind: str, name: str, padding: bool) -> tuple[str, ...]:
@@ -76,6 +76,8 @@ def find_masks(subject: Harness, call: Call | None, most_padding: int | None) ->
         rank, best = _best(subject, flat) if flat else (UNSEEN, None)
         if rank not in (RIGHT, SLIPPED):
             rank, best = _best(subject, forms)
+        if best is None and _lengthens(subject, name):
+            rank, best = _best(subject, [MaskForm(name, "bk", "after first", most_padding=most_padding)])
         if best is None and not idle:
             subject = subject.but(mask_problem=f"headcheck found no shape or type in which it accepts `{name}`.")
         elif best is not None and rank != UNSEEN and not (idle and rank == IGNORED):
@@ -125,6 +127,13 @@ def _rank(verdict: Verdict) -> int:
     if {"mask-fill-near-zero", "mask-binary-added", "softcap-after-mask"}.intersection(verdict.faults):
         return WRONG_FILL
     return WRONG if verdict.outcome == "broken" else SLIPPED
+
+
+def _lengthens(subject: Harness, name: str) -> bool:
+    """Whether some line pads the mask, or joins something to it."""
+    outline = subject.recipe.outline
+    joins = outline.find(outline.closure(subject.definition), lambda node: word(node) in ("pad", "cat"))
+    return any(isinstance(node, ast.Call) and name in words(node) for node, _ in joins)
 
 
 def _is_read(subject: Harness, name: str) -> bool:

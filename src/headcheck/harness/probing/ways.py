@@ -15,7 +15,7 @@ from ..calling.entries import entry, method_of
 from ..calling.signature import STREAMS, Signature, readings
 from ..case import PROBE, Case, Size
 from ..harness import Harness
-from ..intent.guessing import has_waves
+from ..intent.guessing import has_waves, mentions
 from ..text import names
 from ..text.syntax import words
 from ..weights import modules_in
@@ -140,6 +140,8 @@ def _layouts(subject: Harness, signature: Signature, call: Call | None, tokens: 
     if call and alone and ranks == [4] and len(call.values[signature.having("x")[0]].data) == alone.probe.length:
         return []  # tokens, groups, heads and channels: none of our layouts
     layouts = [layout for rank in ranks for layout in LAYOUTS_BY_RANK[rank]]
+    if subject.kind == "attention" and 3 in ranks and mentions(subject.definition, "heads"):
+        layouts.insert(layouts.index("batch first") + 1, "heads side by side")
     if call is not None and ranks == [4] and call.values[signature.having("x")[0]].data.shape[1] == PROBE.length:
         return layouts[::-1]  # the file passes the tokens before the heads, which may be the caller's slip
     if (
