@@ -39,7 +39,8 @@ def kind_at_work(outline: Outline, definition: Definition, call: Call, ops: list
         return "rope"
     same_size = len(set(live)) == 1 and call.results[0].size == live[0].size
     if not learned and same_size and steps & EXPONENTIALS and not steps & CONTRACTIONS:
-        return "softmax" if "softmax" in definition.name.lower() or {"exp", "sum"} <= steps else None
+        is_kin = names.matches(".*(log|gumbel)softmax.*", definition.name)
+        return "softmax" if not is_kin and ("softmax" in definition.name.lower() or {"exp", "sum"} <= steps) else None
     return (
         ""
         if (learned and steps & (CONTRACTIONS | {"sdpa"})) or (same_size and steps & (STATISTICS | LIBRARY_NORMS))
