@@ -4,11 +4,13 @@ import json
 
 import pytest
 
+from headcheck.checking import Options, examine
 from headcheck.cli import main
 from headcheck.grading import AssignmentError, load_assignment
 from headcheck.grading.homework import rubric as rubrics
 from headcheck.grading.setting import assigning
 from headcheck.grading.setting.rehearsal import rehearse
+from headcheck.suite.strategies import EXAMPLES
 
 SOLUTION = '''\
 import torch
@@ -139,3 +141,12 @@ def test_a_rubric_survives_being_written_again(rubric, write):
     for name, content in rubrics.files(homework).items():
         folder = write(f"again/{name}", content).parent
     assert load_assignment(folder) == homework
+
+
+def test_a_log_softmax_in_a_solution_is_not_taken_for_a_wrong_softmax(write, solutions):
+    attention = (
+        "def attention(q, k, v):\n    return np.exp(log_softmax(q @ k.swapaxes(-1, -2) / np.sqrt(q.shape[-1]))) @ v\n"
+    )
+    path = write("solution.py", solutions["parts"].partition("def chances")[0] + attention)
+    report = examine(path, Options(cases=EXAMPLES[:1]))
+    assert [component.name for component in report.components] == ["attention"] and report.status == "passed"

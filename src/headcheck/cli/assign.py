@@ -10,7 +10,7 @@ from headcheck.cli import UsageError, console, instructor
 from headcheck.grading.files import write_atomically
 from headcheck.grading.homework import rubric
 from headcheck.reports import terminal, words
-from headcheck.results import Finding
+from headcheck.results import Report
 from headcheck.running import supervise
 from headcheck.running.request import path_objection
 
@@ -41,23 +41,22 @@ def run(args: argparse.Namespace) -> int:
     from headcheck.grading.setting import assigning
 
     console.status("Checking the solution ...")
-    faults = _faults_of(solution)
+    report = _checked(solution)
     console.status("Finding calls for each question ...")
     made = assigning.draft(solution, args.starter or (rubric.starter_in(out) if again else None), out.resolve().name)
     console.status()
     _write({rubric.CASES: made.files[rubric.CASES]} if again else made.files, out, again)
-    _tell_faults(faults)
+    _tell_faults(report)
     _tell(made, out, again)
     return 0
 
 
-def _faults_of(solution: Path) -> list[Finding]:
+def _checked(solution: Path) -> Report:
     """In a process of its own, which may crash."""
     from headcheck.checking import Options
     from headcheck.suite.strategies import EXAMPLES
 
-    report = supervise(solution, Options(cases=EXAMPLES), seconds=300)
-    return [finding for finding in report.findings if finding.severity != "note"]
+    return supervise(solution, Options(cases=EXAMPLES), seconds=300)
 
 
 def _write(files: dict[str, str | bytes], out: Path, again: bool) -> None:
@@ -70,12 +69,15 @@ def _write(files: dict[str, str | bytes], out: Path, again: bool) -> None:
         write_atomically(out / name, files[name])
 
 
-def _tell_faults(faults: list[Finding]) -> None:
+def _tell_faults(report: Report) -> None:
+    faults = [finding for finding in report.findings if finding.severity != "note" and finding.component]
     errors = [finding for finding in faults if finding.severity == "error"]
     if not faults:
-        print("headcheck found no fault in the solution.")
+        known = ", ".join(dict.fromkeys(c.component for c in report.checks if c.component and c.outcome == "passed"))
+        said = f"found no fault in the parts that it knows: {known}" if known else "knows no part of the solution"
+        print(words.clean(f"headcheck {said}. It takes {'the rest' if known else 'it'} on trust."))
         return
-    print(f"The solution has {words.count(len(errors), 'fault')}." if errors else "The solution has a warning.")
+    print(f"The solution has {words.count(len(errors or faults), 'fault' if errors else 'warning')}.")
     for finding in faults:
         print(terminal.describe(finding, style=console.style()) + "\n")
     print("Students are held to what the solution does, so put that right before you hand this out.\n")

@@ -150,7 +150,8 @@ def _summarise(rows: list[Row], notes: list[str], out: Path) -> None:
     _list("About the download", notes, out / "class.html")
     _list("Worth a look", about([row for row in rows if row.notes and row.status != "review"]), out / "grades.csv")
     waiting = about([row for row in rows if row.status == "review"])
-    _list(f"To review (left blank; set these in {out / 'overrides.csv'})", waiting, out / "grades.csv")
+    sheets = " or ".join(str(out / name) for name in ("adjustments.csv", "overrides.csv") if (out / name).exists())
+    _list(f"To review (left blank; set these in {sheets})", waiting, out / "grades.csv")
     counts = ", ".join(f"{count} {status}" for status, count in sorted(Counter(row.status for row in rows).items()))
     _say(f"Done: {counts}. The grades are in {out / 'grades.csv'}; open {out / 'class.html'} for the overview.")
 

@@ -48,6 +48,7 @@ class Sitting:
         self.calls = homework.calls(question)
         self.others = key.others(homework, question)
         self._roots = {question.owner} | {word for call in self.calls for word in words(ast.parse(call.code))}
+        self._withheld = key.built_on(question.owner) - self._roots  # they hold the solution's answer to this question
 
     @property
     def own(self) -> set[str]:
@@ -124,7 +125,7 @@ class Sitting:
         return is_changed or bool(has_own_names) or any("kept = " in call.code for call in self.calls)
 
     def _tried(self, lent: set[str], calls: list[Call] | None = None) -> Answer:
-        key, draft = self.key, self.work.draft
+        key, draft, lent = self.key, self.work.draft, lent - self._withheld
         needed = draft.reach(self._roots, stop=lent)
         bound = {word for source in draft.sources for node in source.tree.body for word in _bound(node)}
         handed = set(key.imports) & _imported(key) - bound  # a line of the skeleton that was lost

@@ -40,7 +40,7 @@ class Credit:
             wrong = faults.in_stages(self.sitting, scripts) if self.answer.wrong else []
             slips = [] if wrong else self._finish()
         unit = faults.one_stage(scripts)
-        found = self._by_the_laws(wrong, slips, unit)
+        found = self._by_the_laws(wrong, slips, scripts)
         for mend in mends:
             stages = 0.0 if mend.is_left_out and wrong else unit  # what the line would have done is charged already
             found.append(self.sitting.loss("typo", mend.message, self.work.place([mend[:2]]), stages=stages))
@@ -72,7 +72,7 @@ class Credit:
                     found[kind] = self.sitting.loss(kind, message, None, bout)
         return list(found.values())
 
-    def _by_the_laws(self, wrong: list[Loss], slips: list[Loss], unit: float) -> list[Loss]:
+    def _by_the_laws(self, wrong: list[Loss], slips: list[Loss], scripts: list[Script]) -> list[Loss]:
         """Code that behaves as the solution does obeys the laws as it does. They are asked about all other code."""
         bank, question = self.sitting.homework.bank, self.question
         unseen = set(self.sitting.homework.parts(question)) & set(bank.unreached)
@@ -96,7 +96,7 @@ class Credit:
             message = f"It is valid in itself, and is not what was set. {wrong[0].finding.message}"
             return [self.sitting.loss("design", message, wrong[0].finding.place, self.answer.wrong[0], _DESIGN)]
         if wrong:
-            return faults.named(wrong, findings, unit)
+            return faults.named(wrong, findings, faults.one_stage(scripts), any(script.is_traced for script in scripts))
         for at, loss in enumerate(slips):
             if finding := next((f for f in findings if f.fault in _NAMES.get(loss.kind, ())), None):
                 slips[at] = faults.renamed(loss, finding)

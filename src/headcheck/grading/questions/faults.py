@@ -16,6 +16,7 @@ from headcheck.results import Finding
 MOST_STUDIED = 3  # of the calls that go wrong
 FEWEST_STAGES = 4  # so that one slip does not cost most of a short function
 CONFIRMED = 1 / 5  # of the stages: the most for a fault that is shown to explain the result
+NEARLY_ALL = 3 / 4
 _ATTEMPT = -1  # in place of a site
 _EXPLAIN_NOTHING = (None, "crash", "not-written")  # of the faults
 
@@ -78,7 +79,8 @@ def _of_slip(sitting: Sitting, slip: Slip, bout: Bout, stages: float) -> Loss:
     if crash and work.place(crash.spots) == place:
         loss = sitting.loss("crash", _told(bout), place, bout, stages)
     else:
-        loss = sitting.loss("result", f"A step is wrong or missing at this line. {_told(bout)}", place, bout, stages)
+        what = "A step is missing after this line." if slip.is_gap else "A step is wrong or missing at this line."
+        loss = sitting.loss("result", f"{what} {_told(bout)}", place, bout, stages)
     cause = f"cell-{there.cell}-line-{there.line}" if there.cell else f"line-{there.line}"
     return replace(loss, finding=replace(loss.finding, cause=cause), step=site.operation)
 
@@ -93,13 +95,18 @@ def _unexplained(sitting: Sitting, bout: Bout, stages: float) -> Loss:
     return sitting.loss("crash" if crash else "result", _told(bout), place, bout, stages)
 
 
-def named(losses: list[Loss], findings: list[Finding], unit: float) -> list[Loss]:
-    """Each fault that the laws confirm names the loss nearest to its line, and with it the same step elsewhere."""
+def named(losses: list[Loss], findings: list[Finding], unit: float, is_traced: bool) -> list[Loss]:
+    """Each fault that the laws confirm names the loss nearest to its line, and with it the same step elsewhere.
+
+    `is_traced` says that the slips, once put right, gave the solution's result. Without that the laws know better.
+    """
     found, waiting = list[Loss](), [loss for loss in losses if loss.kind == "result"]
     known = [each for each in findings if each.fault not in _EXPLAIN_NOTHING and each.place]
     errors = [each for each in findings if each.severity == "error"]
-    if len(losses) == len(waiting) == 1 and errors and all(each in known and each.confirmed for each in errors):
-        share = max(min(losses[0].stages / len(errors), CONFIRMED), unit)
+    is_vague = losses == waiting and (len(losses) == 1 or not is_traced)
+    total = sum(loss.stages for loss in losses)
+    if is_vague and errors and all(each in known and _accounts_for(each, total) for each in errors):
+        share = max(min(total / len(errors), CONFIRMED), unit)
         return [replace(renamed(losses[0], finding), stages=share) for finding in errors]
     for finding in known:
 
@@ -114,6 +121,11 @@ def named(losses: list[Loss], findings: list[Finding], unit: float) -> list[Loss
         waiting = [other for other in waiting if other not in echoes]
         found[at] = replace(loss, stages=loss.stages + sum(echo.stages for echo in echoes))
     return found + [loss for loss in losses if loss in waiting or loss.kind != "result"]
+
+
+def _accounts_for(finding: Finding, stages: float) -> bool:
+    """Most faults are confirmed by a symptom, which code with next to nothing right may show as well."""
+    return "reproduces" in finding.confirmed or (bool(finding.confirmed) and stages <= NEARLY_ALL)
 
 
 def renamed(loss: Loss, finding: Finding) -> Loss:

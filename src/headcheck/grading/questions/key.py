@@ -49,12 +49,27 @@ class Key:
     @cached_property
     def used(self) -> set[str]:
         """The globals that its functions read."""
-        found = set()
-        for node in (node for node in self.draft.nodes.values() if isinstance(node, ast.FunctionDef)):
-            names = [part for statement in node.body for part in ast.walk(statement) if isinstance(part, ast.Name)]
-            own = {part.arg for part in ast.walk(node) if isinstance(part, ast.arg)}
-            found |= {name.id for name in names} - own - {name.id for name in names if isinstance(name.ctx, ast.Store)}
+        return set().union(*self._reads.values())
+
+    @cached_property
+    def _reads(self) -> dict[str, set[str]]:
+        """The same, by top-level definition."""
+        found: dict[str, set[str]] = {}
+        for name, node in self.draft.nodes.items():
+            if isinstance(node, ast.FunctionDef):
+                names = [part for statement in node.body for part in ast.walk(statement) if isinstance(part, ast.Name)]
+                own = {part.arg for part in ast.walk(node) if isinstance(part, ast.arg)}
+                own |= {part.id for part in names if isinstance(part.ctx, ast.Store)}
+                found.setdefault(name.partition(".")[0], set()).update({part.id for part in names} - own)
         return found
+
+    def built_on(self, name: str) -> set[str]:
+        """The definitions that use this one, however indirectly."""
+        found, size = {name}, 0
+        while size < len(found):
+            size = len(found)
+            found |= {user for user, reads in self._reads.items() if reads & found}
+        return found - {name}
 
     @cached_property
     def classes(self) -> set[type]:

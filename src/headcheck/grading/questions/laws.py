@@ -44,9 +44,8 @@ def judge(program: Program, lender: Loaded | None, name: str, seconds: float, ex
         with lending(lender):
             examination = Examination(program, Options(seconds=seconds, cases=EXAMPLES[:2]), only=[owner])
             for check in examination.checks:
-                if check.component.partition(".")[0] == owner and (
-                    method in ENTRIES or method in check.component + check.id
-                ):
+                is_its_own = method in (*ENTRIES, "step") or method in check.component + check.id
+                if check.component.partition(".")[0] == owner and is_its_own:
                     examination.run(check)
             report = examination.report()
     except Exception:  # the marks then rest on the solution alone

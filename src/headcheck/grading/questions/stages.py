@@ -25,6 +25,7 @@ class Slip:
     theirs: int  # the site in the solution whose value had to be put in
     mine: Site
     stages: set[int]  # that, and the stages on the way to it
+    is_gap: bool  # the student's value there was right, so a step is missing after it
 
 
 @dataclass
@@ -60,22 +61,24 @@ class Script:
                     stages[event.turn[0]] = not event.is_tensor and not event.numbers.ndim
             known.add(event.digest)
         self.stages = {site for site, is_plain in stages.items() if not is_plain} or set(stages)
-        self._runs = 0
+        self.is_traced = False  # to slips that account for the whole of the student's result
+        self._runs_left, self._values = 0, known
 
     def account(self) -> Account:
         """A value can appear by coincidence, and then vouches for stages that are wrong. So where more than one stage
         is lost, a shorter account is sought that takes nothing on trust."""
         start = self._try({})
-        first = self._account(start, trusting=True)
+        best = self._account(start, trusting=True)
         unseen = _vouched(filter(_tells, start.found), ()) - start.found
-        if len(self.stages - first.right) < 2 or not any(event.turn[0] in self.stages for event in unseen):
-            return first
-        second = self._account(start, trusting=False)
-        return second if second.is_whole and len(second.right) > len(first.right) else first
+        if len(self.stages - best.right) > 1 and any(event.turn[0] in self.stages for event in unseen):
+            other = self._account(start, trusting=False)
+            best = other if other.is_whole and len(other.right) > len(best.right) else best
+        self.is_traced = best.is_whole
+        return best
 
     def _account(self, run: _Run, trusting: bool) -> Account:
         forced: dict[Turn, Event] = {}
-        account, self._runs = Account(), 0
+        account, self._runs_left = Account(), MOST_RUNS if trusting else MOST_RUNS // 3
         account.on_its_way = any(len(np.unique(event.numbers)) > 2 and event.numbers.ndim > 1 for event in run.found)
         for milestone in self.milestones:
             right = run.found | _vouched(filter(_tells, run.found), forced.values()) if trusting else run.found
@@ -84,11 +87,13 @@ class Script:
                 break
             is_new = milestone not in right and milestone.turn[0] not in {slip.theirs for slip in account.slips}
             if is_new and (better := self._past(milestone, forced, run)):
-                turn, run = better
+                turn = better[0]
+                is_gap = any(event.turn == turn and event.digest in self._values for event in run.tape.events)
+                run = better[1]
                 lost = {event.turn[0] for event in _vouched([milestone], [*right, *forced.values()])}
                 forced[turn] = milestone
                 site = self.bout.ring.side.taps.sites[turn[0]]
-                account.slips.append(Slip(milestone.turn[0], site, lost & self.stages))
+                account.slips.append(Slip(milestone.turn[0], site, lost & self.stages, is_gap and site.works))
         ends = self.milestones if run.agrees else filter(_tells, run.found)
         lost = {site for slip in account.slips for site in (slip.theirs, *slip.stages)}
         account.right = {event.turn[0] for event in _vouched(ends, forced.values())} & self.stages - lost
@@ -99,12 +104,13 @@ class Script:
         """The place at which to put this value in, so that most of the later ones follow."""
         best, most = None, 0.0
         for turn in self._places(milestone, run.tape):
-            if turn not in forced and self._runs < MOST_RUNS:
+            if turn not in forced and self._runs_left > 0:
                 attempt = self._try(forced | {turn: milestone})
                 if attempt.agrees:
                     return turn, attempt
                 gain = sum(map(_tells, attempt.found - run.found - {milestone})) - len(run.found - attempt.found) / 100
-                best, most = ((turn, attempt), gain) if gain > most else (best, most)
+                is_later_write = best and milestone.in_place and gain == most  # any read would do, so blame the last
+                best, most = ((turn, attempt), gain) if gain > most or is_later_write else (best, most)
         return best
 
     def _places(self, milestone: Event, tape: Tape) -> Iterator[Turn]:
@@ -127,7 +133,7 @@ class Script:
         yield from [tape.failed] if tape.failed else []
 
     def _try(self, forced: dict[Turn, Event]) -> _Run:
-        self._runs += 1
+        self._runs_left -= 1
         tape = self.bout.ring.tape(self.bout.ring.side)
         tape.forced = forced
         outcome = self.bout.mine.run(tape)

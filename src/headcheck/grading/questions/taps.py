@@ -24,6 +24,7 @@ from headcheck.loading.steps import Module
 MOST_TURNS = 12  # of one expression in a loop
 _WORK = (ast.Call, ast.BinOp, ast.UnaryOp, ast.Compare, ast.Subscript)
 _IN_PLACE = "in place"
+_MEASURES = (int, torch.Size, torch.dtype, torch.device, np.dtype)  # these owe nothing to the numbers in an array
 _LEFT_ALONE = (ast.JoinedStr, ast.ClassDef, ast.arguments, ast.pattern, ast.Raise, ast.Assert)
 
 Turn = tuple[int, int]  # a site, and how often it was reached before
@@ -122,7 +123,7 @@ class Taps:
                 events.append(Event(turn, numbers, digest(numbers), parents + made, is_tensor, not several, in_place))
                 tape.makers[id(item)] = item, events[-1]
         tape.events += events
-        tape.latest[site] = events or parents[:8]
+        tape.latest[site] = [] if isinstance(value, _MEASURES) else events or parents[:8]
         return value
 
     def catches(self, site: int) -> type[Exception] | tuple[()]:
@@ -196,6 +197,7 @@ class _Tapper:
             if called or not is_read or not (is_named or isinstance(child, _WORK)):
                 found.extend(inner)
                 return ast.copy_location(_ask("callee", child), child) if called else child
+            inner = [] if getattr(child, "attr", "") in ("grad", "shape") else inner  # not made from its numbers
             tapped = self._see(child, child, inner, not is_named)  # type: ignore[arg-type]
             found.append(len(self._sites) - 1)
             return tapped

@@ -20,7 +20,6 @@ from headcheck.grading.setting.drawing import Drawing
 from headcheck.grading.setting.shapes import SIZES, Sizes
 from headcheck.guard import diverted
 from headcheck.harness.text import names
-from headcheck.results import Finding
 
 POINTS = 100
 _ADVICE = """
@@ -29,6 +28,7 @@ _ADVICE = """
 # open = ["activation", "norm_placement"]              # any valid choice of these earns full marks
 # deductions = { scale-missing = 2 }                   # your own price for a fault
 # Here only:
+# feedback = "hint"                                    # or "verdict": tell students less than "full"
 # late_penalty = 10                                    # per cent of the score
 # packages = ["einops"]                                # for Gradescope to install
 # Under one question:
@@ -43,7 +43,6 @@ class Drafted:
     files: dict[str, str | bytes] = field(default_factory=dict)
     points: dict[str, float] = field(default_factory=dict)
     bank: Bank = field(default_factory=Bank)
-    faults: list[Finding] = field(default_factory=list)  # of the solution
     remarks: list[str] = field(default_factory=list)
 
 
@@ -66,7 +65,8 @@ def draft(solution: Path, starter: Path | None, title: str) -> Drafted:
         questions = choosing.questions_in(key.draft, asked, has_skeleton)
         name = name if has_skeleton else str(Path(name).with_suffix(".py"))
         made.files[name] = handed.read_bytes() if has_skeleton else skeletons.of_stubs(key.draft, asked)
-    made.files |= _given(key, solution)
+    made.files |= (given := _given(key, solution))
+    made.remarks += [f"The solution imports {file}. The kit hands it out, so keep answers out of it." for file in given]
     contents = {file: content for file, content in made.files.items() if isinstance(content, bytes)}
 
     def homework(points: dict[str, float]) -> Homework:
