@@ -2,9 +2,11 @@
 
     python benchmarks/grading_cost.py --students 300 --jobs 2 1 --assignment multi-head
     python benchmarks/grading_cost.py --students 300 3000 --assignment attention --only sound
+    python benchmarks/grading_cost.py --students 300 --jobs 1 --assignment homework --repeat 40
 
 Each run is a real `headcheck grade`. CPU time covers it and all its children, and is given as a multiple of
 `python -c "import torch"`, measured in the same run. Runs on one class must give the same grades.csv. Linux only.
+`homework` is of format 2: `headcheck assign` makes it from a whole GPT, and the others are shipped assignments.
 """
 
 from __future__ import annotations
@@ -81,7 +83,16 @@ class GPT(nn.Module):
         x = self.words(tokens) + self.places(torch.arange(tokens.shape[1], device=tokens.device))
         return self.scores(self.last(self.layers(x)))
 """
+GENERATE = """
+    @torch.no_grad()
+    def generate(self, tokens, max_new_tokens, temperature=1.0):
+        for _ in range(max_new_tokens):
+            logits = self(tokens[:, -self.places.num_embeddings :])[:, -1] / temperature
+            tokens = torch.cat([tokens, torch.multinomial(logits.softmax(-1), 1)], dim=1)
+        return tokens
+"""
 SOURCES = {"attention": ATTENTION, "multi-head": ATTENTION + MULTI_HEAD, "tiny-gpt": ATTENTION + MULTI_HEAD + MODEL}
+SOURCES["homework"] = SOURCES["tiny-gpt"] + GENERATE
 
 
 def _first(statement: str) -> tuple[str, str]:
@@ -94,6 +105,14 @@ ORDINARY = {
     "unscaled": (" / k.shape[-1] ** 0.5", ""),
     "wrong-axis": ("softmax(dim=-1)", "softmax(dim=-2)"),
     "peeks": ("triu(1)", "triu(2)"),
+}
+IN_THE_MODEL = {
+    "rewritten": ("self.qkv(x).chunk(3, dim=-1)", "self.qkv(x).chunk(3, dim=-1)[::-1]"),
+    "typo": ("self.mix(attend", "self.mixx(attend"),
+    "other-activation": ("nn.GELU()", "nn.ReLU()"),
+    "no-residual": ("x + self.mlp(", "self.mlp("),
+    "no-final-norm": ("self.last(self.layers(x))", "self.layers(x)"),
+    "hot": ("/ temperature", "* temperature"),
 }
 BAD = {
     "unwritten": _first("raise NotImplementedError"),
@@ -119,12 +138,13 @@ sys.exit(status)
 
 
 def submission(kind: str, assignment: str) -> str:
-    return SOURCES[assignment].replace(*(ORDINARY | BAD)[kind], 1)
+    return SOURCES[assignment].replace(*(ORDINARY | IN_THE_MODEL | BAD)[kind], 1)
 
 
 def write_class(path: Path, students: int, assignment: str, only: str | None) -> None:
-    """A Canvas download. Each bad kind comes once in 150; of the rest, 70% are sound. Every tenth is a notebook."""
-    usual = ["sound"] * 6 + list(ORDINARY)
+    """A Canvas download. Every tenth is a notebook, and each bad kind comes once in 150. Of the rest 70% are sound,
+    or a third for the homework."""
+    usual = ["sound"] * 2 + [*ORDINARY, *IN_THE_MODEL] if assignment == "homework" else ["sound"] * 6 + list(ORDINARY)
     cycle = [only] if only else [*BAD, *(usual[at % len(usual)] for at in range(150 - len(BAD)))]
     with zipfile.ZipFile(path, "w") as archive:
         for number in range(students):
@@ -146,27 +166,45 @@ def cpu_seconds(code: str, *arguments: str) -> tuple[float, str]:
     return after.children_user + after.children_system - before.children_user - before.children_system, output
 
 
-def measure(folder: Path, students: int, args: argparse.Namespace, floor: float) -> None:
-    download, tables = folder / f"class-{students}.zip", set()
+def assigned(folder: Path, name: str) -> str:
+    """What to give as --assignment."""
+    if name != "homework":
+        return name
+    (folder / "solution.py").write_text(SOURCES[name])
+    seconds, _ = cpu_seconds(GRADE, "assign", str(folder / "solution.py"), f"--out={folder / name}")
+    print(f"headcheck assign: {seconds:.1f} s of CPU", flush=True)
+    return str(folder / name)
+
+
+def graded(folder: Path, students: int, jobs: int, args: argparse.Namespace, floor: float) -> dict[str, dict[str, str]]:
+    """The rows of grades.csv, by student."""
+    download, out = folder / f"class-{students}.zip", Path(tempfile.mkdtemp(prefix=f"grades-{students}-", dir=folder))
     write_class(download, students, args.assignment, args.only)
-    for jobs in args.jobs:
-        out = folder / f"grades-{students}-{jobs}"
-        options = [f"--out={out}", f"--jobs={jobs}", f"--assignment={args.assignment}", f"--timeout={args.timeout}"]
-        seconds, output = cpu_seconds(GRADE, "grade", str(download), *options)
-        table = (out / "grades.csv").read_text("utf-8-sig")
-        tables.add(table)
-        statuses = Counter(row["status"] for row in csv.DictReader(table.splitlines()))
-        print(
-            f"{students} students, --jobs {jobs}: {seconds / students:.2f} s each, {seconds / students / floor:.2f} "
-            f"times the floor; the parent's peak is {output.split()[-1]} MB; {dict(sorted(statuses.items()))}",
-            flush=True,
-        )
-        if statuses.total() != students or "pending" in statuses:
-            raise SystemExit("Some students were lost.")
-    if len(tables) > 1:
-        raise SystemExit("The runs gave different grades.csv.")
-    if len(args.jobs) > 1:
-        print("The runs gave identical grades.csv.")
+    options = [f"--out={out}", f"--jobs={jobs}", f"--assignment={args.file}", f"--timeout={args.timeout}"]
+    seconds, output = cpu_seconds(GRADE, "grade", str(download), *options)
+    rows = {row["student"]: row for row in csv.DictReader((out / "grades.csv").read_text("utf-8-sig").splitlines())}
+    statuses = Counter(row["status"] for row in rows.values())
+    print(
+        f"{students} students, --jobs {jobs}: {seconds / students:.2f} s each, {seconds / students / floor:.2f} "
+        f"times the floor; the parent's peak is {output.split()[-1]} MB; {dict(sorted(statuses.items()))}",
+        flush=True,
+    )
+    if len(rows) != students or "pending" in statuses:
+        raise SystemExit("Some students were lost.")
+    return rows
+
+
+def measure(folder: Path, students: int, args: argparse.Namespace, floor: float) -> None:
+    runs = [(students, jobs) for jobs in args.jobs] + [(min(args.repeat, students), args.jobs[0])] * bool(args.repeat)
+    first, *others = (graded(folder, count, jobs, args, floor) for count, jobs in runs)
+    if moved := [name for rows in others for name, row in rows.items() if row != first[name]]:
+        raise SystemExit(f"The runs gave different rows of grades.csv: {', '.join(moved)}")
+    scores = {(name.rstrip("0123456789"), row["score"] or "review") for name, row in first.items()}
+    print("Scores by kind:", ", ".join(f"{kind} {score}" for kind, score in sorted(scores)))
+    if len(scores) > len(dict(scores)):
+        raise SystemExit("The same code got different scores.")
+    if others:
+        print("The runs gave identical rows of grades.csv.")
 
 
 def main() -> None:
@@ -175,6 +213,7 @@ def main() -> None:
     parser.add_argument("--jobs", type=int, nargs="+", default=[2])
     parser.add_argument("--assignment", choices=SOURCES, default="multi-head")
     parser.add_argument("--only", choices=ORDINARY | BAD, help="a class of this one kind")
+    parser.add_argument("--repeat", type=int, default=0, metavar="N", help="grade the first N students once more")
     parser.add_argument("--timeout", type=float, default=120)
     parser.add_argument("--keep", type=Path, metavar="DIR", help="a new folder in which to leave the results")
     args = parser.parse_args()
@@ -183,6 +222,7 @@ def main() -> None:
     if args.keep:
         args.keep.mkdir(parents=True)
     with tempfile.TemporaryDirectory() as scratch:
+        args.file = assigned(args.keep or Path(scratch), args.assignment)
         for students in args.students:
             measure(args.keep or Path(scratch), students, args, floor)
 
