@@ -59,7 +59,7 @@ def gradients(scene: Scene) -> Iterator[Cause]:
     if scene.failed(REACHED):
         reached = {id(value.data) for op in ops for value in op.inputs}
         idle = [weight for weight in weights_meant_for_use(unit) if id(weight.array) not in reached]
-        yield from map(lambda weight: _unused(scene, weight), idle[:1])  # noqa: C417
+        yield from (_unused(scene, weight, idle) for weight in idle[:1])
     if has_gradients(scene.subject) and (scene.failed(REACHED) or differs_only_in_gradient):
         cuts = (op for op in ops if _cuts_the_gradient(op, anatomy.output))
         yield from (Cause("gradient-cut", cut.spot, checks=GRADIENTS) for cut in islice(cuts, 1))
@@ -78,12 +78,15 @@ def _cuts_the_gradient(op: Op, output: Value) -> bool:
     return not agree(numbers(moved), numbers(output.data), 1e-4)
 
 
-def _unused(scene: Scene, weight: Weight) -> Cause:
+def _unused(scene: Scene, weight: Weight, idle: list[Weight]) -> Cause:
+    """It is told in the innermost class of the learner's that does use some of its weights."""
     owner = scene.unit.instance.owner
+    busy = [other.path for other in scene.unit.instance.weights if other not in idle]
     layers = [
         at
         for at in range(len(weight.path))
         if scene.subject.definition.is_class and scene.outline.named(type(follow(owner, weight.path[:at])).__name__)
+        if any(path[:at] == weight.path[:at] for path in busy)
     ]
     at = layers[-1] if layers else 0
     holder = scene.outline.named(type(follow(owner, weight.path[:at])).__name__, scene.subject.definition)

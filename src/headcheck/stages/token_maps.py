@@ -73,8 +73,8 @@ class Finder:
     def _source(self, first: Op) -> Value:
         """Experts may be handed their tokens with some slots blanked out."""
         value = before_layout(first.live_inputs[0], self.stop)
-        while value not in self.stop and value.op and value.op.name in ("masked_fill", "gather"):
-            value = before_layout(value.op.live_inputs[0], self.stop)
+        while value not in self.stop and value.op and _picks_tokens(value.op):
+            value = before_layout(reads_of(value.op)[0], self.stop)
         return value
 
     def _grow(self, first: Op, source: Value) -> tuple[dict[Value, int], list[Op]]:
@@ -96,7 +96,7 @@ class Finder:
             behind = max(depth.get(value, 0) for value in reads)
             is_bent = not bent.isdisjoint(reads)
             if not behind and not is_projection(op):
-                copies.update(op.outputs if op.name in LAYOUT or op.name in ("masked_fill", "gather") else ())
+                copies.update(op.outputs if op.name in LAYOUT or _picks_tokens(op) else ())
                 continue
             if op in self.norm_of:
                 stays = self.norm_of[op].output not in self.attended and (
@@ -118,6 +118,11 @@ class Finder:
         used = {value for op in steps for value in op.inputs}
         ranks = (op for op in reversed(steps) if op.name in RANKINGS and any(value.is_real for value in op.live_inputs))
         return next((op for op in ranks if any(value.is_choice and value in used for value in op.outputs)), None)
+
+
+def _picks_tokens(op: Op) -> bool:
+    blanks = op.name == "mul" and len(reads_of(op)) == 1 and any(value.is_choice for value in op.inputs)
+    return blanks or op.name in ("masked_fill", "gather")
 
 
 def _is_adapted(part: FeedForward) -> bool:

@@ -104,6 +104,8 @@ class Supplier:
 
     def _usual(self, name: str, own: Any, among: Iterable[str], short: bool) -> Any:
         role = self.hints.get(name) or names.setting_role(name, among, short)
+        if role == "window" and name in self.outline.contexts:
+            role = "context"
         if "*image" in self.hints and type(own) is not float:
             role = names.image_role(name, among) or role
         if role in IMAGE_SIZES and type(own) is int and (self.hints.get("*image", "own") == "own" or role == "colours"):

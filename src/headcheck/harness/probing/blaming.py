@@ -7,11 +7,12 @@ import re
 
 from ..building.supply import NOTHING
 from ..case import PROBE
-from ..errors import Blocked, Crash, Hollow, Unbound
+from ..errors import RUN_FAILURES, Blocked, Crash, Hollow, Unbound
 from ..harness import Harness
 from ..intent.guessing import cuts_patches
 from ..text import names
 from ..text.syntax import methods, nodes, word, words
+from ..unit import Unit
 
 Failure = Crash | Hollow | Unbound | Blocked
 
@@ -57,12 +58,22 @@ def _lacking(subject: Harness, error: BaseException) -> str:
     return ""
 
 
+def _stops_at_once(subject: Harness) -> bool:
+    """A linear layer is the first to read its input, and refuses it. So it was to be handed something else."""
+    try:
+        unit = Unit(subject, subject.probe)
+        trace = unit.trace(unit.input())
+    except RUN_FAILURES:
+        return False
+    return "cannot be multiplied" in str(trace.error) and not any(op.live_inputs for op in trace.ops)
+
+
 def _may_be_a_guess(subject: Harness, crash: Crash) -> bool:
     recipe, said = subject.recipe, str(crash.error)
     signs = [
         subject.signature.guessed,
         subject.kind == "additive",
-        subject.signature.image and not cuts_patches(recipe.outline, subject.definition),
+        subject.signature.image and (not cuts_patches(recipe.outline, subject.definition) or _stops_at_once(subject)),
         "kwargs" in words(subject.definition.node),
         recipe.supplier and any(own is NOTHING for own in recipe.supplier.strange.values()),
         PROBE.width in recipe.hints.values(),  # a size with no role

@@ -12,7 +12,7 @@ from ...kinds import ATTENTIONS, MAY_BE_CAUSAL, WHOLE
 from ...stages import Anatomy, Attention, FeedForward
 from ...stages.ops import constants, is_projection
 from ...tracing import Call, arrays_in
-from ..errors import RUN_FAILURES, Hollow, NewWeights, Unbound
+from ..errors import RUN_FAILURES, Crash, Hollow, NewWeights, Unbound
 from ..harness import Harness
 from ..intent.causality import meant_to_be_causal, own_causality
 from ..intent.classifying import kind_of, pools_the_samples, settle_limits
@@ -92,7 +92,10 @@ def _choose_output(subject: Harness, anatomy: Anatomy) -> Harness:
     if not per_token(anatomy) and subject.signature.having("targets"):
         subject = subject.but(signature=subject.signature.but(fixed=subject.signature.fixed | {"targets": 1}))
         unit = subject.build(subject.probe)
-        anatomy = unit.dissect(inputs)
+        try:
+            anatomy = unit.dissect(inputs)
+        except Crash as crash:
+            raise Unbound("It gives no scores for each token, and does not take one target for each.") from crash
     last: Attention | FeedForward = anatomy.attentions[-1]
     last = next((part for part in anatomy.feed_forwards if part.ops[0].index > last.ops[0].index), last)
     heads = [part for part in (*anatomy.feed_forwards, *anatomy.projections) if part.ops[0].index > last.ops[-1].index]

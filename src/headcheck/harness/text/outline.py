@@ -163,6 +163,13 @@ class Outline:
         return {name for name in found if name == "model" or (name and not names.setting_role(name))}
 
     @cached_property
+    def contexts(self) -> set[str]:
+        """The names that are handed on as the longest input, or as the rows of a table, whatever they are called."""
+        calls = [node for node in self.everything if isinstance(node, ast.Call)]
+        named = (k.value for call in calls for k in call.keywords if names.setting_role(k.arg or "") == "context")
+        return {word(node) for node in (*named, *(c.args[0] for c in calls if word(c) == "Embedding" and c.args))}
+
+    @cached_property
     def origins(self) -> Origins:
         return Origins(self.program.trees)
 

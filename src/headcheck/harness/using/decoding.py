@@ -132,6 +132,8 @@ def generated(unit: Unit, prompt: Tensor, steps: int, **options: Any) -> Tensor:
     given = {first: to_theirs(unit, lay_out(prompt, 1))} | _generation_options(unit, wanted, prompt.shape[1], steps)
     if _takes_list(unit, wanted[first]):
         raise NotApplicable("its `generate` takes lists, not a tensor of tokens")
+    alone = _adds_the_batch(unit, first)
+    given[first] = given[first][0] if alone else given[first]
     before = random_state()
     try:
         with unit.running(), _Greedy(unit.subject.limits.vocabulary):
@@ -145,9 +147,18 @@ def generated(unit: Unit, prompt: Tensor, steps: int, **options: Any) -> Tensor:
         raise NotApplicable("its `generate` draws in a way that cannot be made greedy")
     if not results or results[0].ndim != given[first].ndim:
         raise NotApplicable("its `generate` does not return a tensor of tokens")
-    tokens = back(tensor(results[0]), 1)
+    tokens = tensor(results[0])[None] if alone else back(tensor(results[0]), 1)
     keeps_prompt = tokens.shape[1] >= prompt.shape[1] and torch.equal(tokens[:, : prompt.shape[1]], prompt)
     return tokens[:, prompt.shape[1] :][:, :steps] if keeps_prompt else tokens[:, -steps:]
+
+
+def _adds_the_batch(unit: Unit, prompt: str) -> bool:
+    """It gives its prompt an axis for the samples, without asking whether there is one."""
+    every = nodes(_generate_node(unit))
+    adds = (node for node in every if isinstance(node, ast.Call | ast.Subscript))
+    said = {f"{prompt}.unsqueeze(0)", f"{prompt}.unsqueeze(dim=0)", f"{prompt}[None]", f"{prompt}[None, :]"}
+    asks = any(isinstance(node, ast.Compare) and words(node) & {"dim", "ndim", "shape"} for node in every)
+    return unit.subject.is_batched and not asks and any(ast.unparse(node) in said for node in adds)
 
 
 def _takes_list(unit: Unit, prompt: inspect.Parameter) -> bool:
@@ -180,7 +191,9 @@ def _generation_options(unit: Unit, wanted: dict[str, Any], length: int, steps: 
 
 def prompt_for(unit: Unit) -> Tensor:
     """One sample only, for a `generate` that reads single numbers out of its tensors."""
-    return unit.input().x[: 1 if _generate_words(unit) & {"item", "tolist", "int"} or may_stop_early(unit) else None]
+    first = next(iter(parameters(method)), "") if (method := generator_of(unit)) else ""
+    one = _generate_words(unit) & {"item", "tolist", "int"} or may_stop_early(unit) or _adds_the_batch(unit, first)
+    return unit.input().x[: 1 if one else None]
 
 
 def may_stop_early(unit: Unit) -> bool:
@@ -191,9 +204,13 @@ def generates_from_cache(unit: Unit) -> bool:
     return any(names.role_in(names.ARGUMENTS, name) == "cache" for name in _generate_words(unit))
 
 
-def _generate_words(unit: Unit) -> frozenset[str]:
+def _generate_node(unit: Unit) -> ast.AST:
     found = methods(unit.subject.definition.node)
-    return words(found.get("generate") or found.get("sample") or unit.subject.definition.node)
+    return found.get("generate") or found.get("sample") or unit.subject.definition.node
+
+
+def _generate_words(unit: Unit) -> frozenset[str]:
+    return words(_generate_node(unit))
 
 
 def logits_of(unit: Unit, tokens: Tensor) -> Tensor:

@@ -127,7 +127,9 @@ def adds_positions(unit: Unit) -> bool:
     judged = unit.judged()
     if tables_in(judged.wiring.main):
         return True
-    elsewhere = any(layer.features & {"rotary", "bias"} for layer in judged.layers)
+    read = {id(value.data) for op in ancestors([unit.anatomy.output]) for value in op.inputs}
+    elsewhere = any(id(table.array) in read for table in position_tables(unit))  # by steps that are no plain sum
+    elsewhere = elsewhere or any(layer.features & {"rotary", "bias"} for layer in judged.layers)
     elsewhere = elsewhere or any(
         not verdict.fails for verdict in judged.verdicts if verdict.stage != "operands" or _holds_waves(unit)
     )
