@@ -99,4 +99,4 @@ def test_padding_never_empties_a_row_of_a_wide_window(check):
         ["masked_fill(future,", f"masked_fill({hidden},"],
     ]  # fmt: skip
     report = check(keep=["Attention"], edits=edits)
-    assert report.status == "passed" and "padding_mask" not in report.components[0].summary
+    assert report.status == "passed" and "padding_mask" in report.components[0].summary
