@@ -41,7 +41,7 @@ def judge(anatomy: Anatomy, chain: Chain, frame: Frame) -> Iterator[Verdict]:
             scaling = [op for op in steps if factor(op) is not None]
             if not is_usual_scale(chain.entry.get(term, 1.0), term.data.shape[-1], scaling, frame):
                 yield broken("embed", "The embeddings are scaled, but not by the root of the width.", scaling[0])
-        elif op and op.name in ("mul", "div") and any(_is_table(value, frame) for value in op.inputs):
+        elif op and op.name in ("mul", "div", "remainder") and any(_is_table(value, frame) for value in op.inputs):
             yield broken("embed", "The first block should read each token's embedding plus its position's.", op)
         elif not isinstance(part, Projection) and frame.kind != "vision":
             yield lawful("embed", "Its embeddings pass through a step of their own", [op])

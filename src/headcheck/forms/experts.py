@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from ..stages import FeedForward
-from ..stages.ops import WRITES, flowing_into, is_projection
+from ..stages.ops import LAYOUT, WRITES, flowing_into, is_projection
 from ..stages.owners import noise, treats_rows_alone
 from ..tracing import Array, Op, Replay, Value, ancestors, like, numbers, tensor
 from .frame import Frame
@@ -42,7 +42,10 @@ def judge(part: FeedForward, frame: Frame) -> Iterator[Verdict]:
     )
     again = _shares(part, outputs, {router.outputs[0]: nudged}) or shares
     routed = [share for share, other in zip(shares, again, strict=True) if not torch.allclose(share, other, 1e-3)]
-    if routed:
+    if not all(share.isfinite().all() for share in shares) or (not routed and _adds_its_gates(part, outputs)):
+        joining = next(op for op in part.ops if op.name not in LAYOUT and not {*op.inputs}.isdisjoint(outputs))
+        yield broken("token map", "An expert's output should be multiplied by its gate.", joining)
+    elif routed:
         logits = (
             next(up.output for up in part.ups if up.ops[0] is router)
             if any(up.ops[0] is router for up in part.ups)
@@ -93,6 +96,12 @@ def _shares(part: FeedForward, outputs: list[Value], held: dict[Value, Array]) -
     nothing = run(marks[:, :width] * 0)
     shares = torch.cat([run(some) - nothing for some in marks.split(width, 1)], 1)[:, : sum(counts)]
     return list(shares.masked_fill(shares.abs() < 1e-7, 0.0).split(counts, 1))
+
+
+def _adds_its_gates(part: FeedForward, outputs: list[Value]) -> bool:
+    """One number for each token is added to an expert's whole output."""
+    sums = (op for op in part.ops if op.name in ("add", "sub") and len(op.live_inputs) == 2)
+    return any({*op.inputs} & {*outputs} and any(v.data.shape[-1:] == (1,) for v in op.inputs) for op in sums)
 
 
 def _gate_slips(

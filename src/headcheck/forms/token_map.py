@@ -57,7 +57,9 @@ def _activation_slips(part: FeedForward, hidden: list[Op], down: Op) -> Iterator
     elif part.down is not None and activation_of(part) is None:
         names = {op.name for op in hidden}
         adds = [
-            op for op in hidden if op.name == "add" and len(op.live_inputs) == 2 and op.outputs[0] is part.down.source
+            op
+            for op in hidden
+            if op.name in ("add", "sub") and len(op.live_inputs) == 2 and op.outputs[0] is part.down.source
         ]
         if (
             names & {"tanh", "erf"}
@@ -67,7 +69,7 @@ def _activation_slips(part: FeedForward, hidden: list[Op], down: Op) -> Iterator
             yield broken(
                 "token map", "This is written like GELU, and is neither the exact one nor the tanh form.", bends[0]
             )
-        elif adds and len(part.ups) == 2 and len(bends) == 1:
+        elif adds and len(part.ups) == 2 and any(up.output in adds[0].inputs for up in part.ups):
             yield broken("token map", "A gate is added to the other branch here. It should multiply it.", adds[0])
 
 

@@ -244,11 +244,9 @@ class _Explorer:
                 if user is not None and outer in call.outwards():
                     self.found.calls.setdefault(user, set()).add(definition)
             is_entry = call.parent is not None and call.parent.owner is not call.owner
-            is_entry = is_entry and not re.fullmatch(
-                "_[a-z].*", getattr(call.code, "co_name", "")
-            )  # a library calls it
+            is_hook = call.code is not None and re.fullmatch("_[a-z].*", call.code.co_name)  # a library calls it
             is_lost = id(call.owner) not in paths and weights_of(call.owner)  # made anew, with weights, at each call
-            if definition in self.settled or (call.owner is not None and (is_lost or not is_entry)):
+            if definition in self.settled or (call.owner is not None and (is_lost or is_hook or not is_entry)):
                 continue
             kind = kind_at_work(self.outline, definition, call, [op for op in trace.ops if call.holds(op)], rotated)
             alike = (other for other in trace.calls if other.code is call.code)

@@ -14,6 +14,7 @@ from ..loading import MissingImport, Program, Unavailable, missing_behind, unkno
 from ..tracing import Spot
 
 DEBUG = bool(os.environ.get("HEADCHECK_DEBUG"))  # let headcheck's own errors through, with their tracebacks
+SHAPE_ERRORS = "(?i)size|shape|broadcast|dimension|indices|index|unpack|-?d tensor|einsum"
 _REFUSED = "starting a program or changing a file. Move that step out of the model, into the script that trains it."
 
 

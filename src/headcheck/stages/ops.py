@@ -35,7 +35,7 @@ EXPONENTIALS = {"softmax", "exp", "log_softmax", "logsumexp", "exp2"}
 MAXIMA = {"max", "amax", "maximum"}
 ARITHMETIC = {
     "add", "sub", "rsub", "mul", "div", "rdiv", "neg", "pow", "square", "sqrt", "rsqrt", "reciprocal", "floor_divide",
-    "abs",
+    "abs", "remainder",
 }  # fmt: skip
 ACTIVATIONS = {"relu", "gelu", "silu", "sigmoid", "tanh"}
 RANKINGS = {"topk", "max", "argmax", "sort", "argsort"}

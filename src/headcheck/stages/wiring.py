@@ -252,6 +252,10 @@ class _Reader:
             and any(len(terms) > 1 for terms, _, _ in self._using(branch.output))
         ):
             step.branch, output = branch, branch.output
+        if product := self._multiplied(output):
+            self.chain.breaks.append(Break(product, new=False))
+            self.past, self.stream = [self.stream, *self.past[:1]], {product.outputs[0]: 1.0}
+            return
         uses = [(self._before(terms, output), value, new) for terms, value, new in self._using(output)]
         whole = plus(self.stream, {output: 1.0})
         joined, value, new = next((use for use in uses if use[0] == whole), uses[0] if uses else (whole, output, True))
@@ -274,6 +278,15 @@ class _Reader:
         amid_post = bool(self.chain.steps) and self.chain.steps[-1].post and step.part is not self.parts[-1]
         if not step.norms or amid_post:
             step.post, self.stream = post, {post.output: 1.0}
+
+    def _multiplied(self, output: Value) -> Op | None:
+        """A bare product of the stream and a branch, which then stands in for their sum."""
+        for op in (op for op in self.anatomy.ops if op.name in ("mul", "div", "remainder", "pow")):
+            if [self.sums.of(value) for value in op.live_inputs] == [self.stream, {output: 1.0}]:
+                uses = self._using(op.outputs[0])
+                is_stream = any(terms == {op.outputs[0]: 1.0} and not new for terms, _, new in uses)
+                return op if is_stream and len(self._using(output)) == 1 else None
+        return None
 
     def _using(self, term: Value) -> list[tuple[Sum, Value, bool]]:
         found = [(self.sums.of(value), value, new) for value, new in self.uses if term in self.sums.of(value)]

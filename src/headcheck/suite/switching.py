@@ -32,6 +32,7 @@ FEATURES = (
     f"|(swi|ge)?glu|gated|relu|gelu|silu|moe|sinks?|(qkv|attn|attention|mlp)?bias){_AFTER}"
 )
 KERNELS = f"{_BEFORE}(flash|sdpa|fused|efficient|manual|eager|naive){_AFTER}"  # either way gives the same design
+PLACEMENTS = f"{_BEFORE}((pre|post)(layer)?(norm|ln)|norm(first|before|after))"  # off means the other one
 LAYOUT_SWITCHES = "(is)?(batch|seq|sequence|time)(first|major)"
 TAKES_AWAY = "(no(?!rm)|without|disable|skip|remove|ablat).*"
 CHORES = (
@@ -76,6 +77,8 @@ def _other_layout(option: Option, subject: Harness) -> str | None:
 def _adds_something(option: Option) -> bool:
     if option.role in LEFT_AT_NONE or names.matches(KERNELS, _title(option)):
         return True
+    if option.other is False and names.matches(PLACEMENTS, option.name):
+        return bool(option.flow.reads)
     if isinstance(option.other, bool | str):
         return bool(option.other) and bool(option.flow.reads) and not names.matches(TAKES_AWAY, _title(option))
     return option.role in ("base", "cap") and not option.usual
@@ -88,7 +91,7 @@ def _does_chores(option: Option) -> bool:
 
 def _keeps_it_valid(option: Option) -> bool:
     is_number = not isinstance(option.other, bool | str)
-    return option.is_valid or is_number or names.matches(f"{FEATURES}|{KERNELS}", _title(option))
+    return option.is_valid or is_number or names.matches(f"{FEATURES}|{KERNELS}|{PLACEMENTS}", _title(option))
 
 
 def _tried(subject: Harness, option: Option) -> Flaw | None:

@@ -18,7 +18,7 @@ SAME_AS = {
     "truediv": "div", "rtruediv": "rdiv", "power": "pow", "concatenate": "cat", "concat": "cat", "negative": "neg",
     "iadd": "add", "isub": "sub", "imul": "mul", "itruediv": "div", "idiv": "div", "rmatmul": "matmul",
     "equal": "eq", "not_equal": "ne", "greater": "gt", "special_softmax": "softmax",
-    "floordiv": "floor_divide", "clip": "clamp", "absolute": "abs",
+    "floordiv": "floor_divide", "clip": "clamp", "absolute": "abs", "mod": "remainder",
 }  # fmt: skip
 # These take only a shape or a type from some of their arguments: how many, from the left, give numbers.
 TAKES_NUMBERS_FROM = {

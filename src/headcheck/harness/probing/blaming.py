@@ -7,7 +7,7 @@ import re
 
 from ..building.supply import NOTHING
 from ..case import PROBE
-from ..errors import RUN_FAILURES, Blocked, Crash, Hollow, Unbound
+from ..errors import RUN_FAILURES, SHAPE_ERRORS, Blocked, Crash, Hollow, Unbound
 from ..harness import Harness
 from ..intent.guessing import cuts_patches
 from ..text import names
@@ -72,7 +72,7 @@ def _may_be_a_guess(subject: Harness, crash: Crash) -> bool:
     recipe, said = subject.recipe, str(crash.error)
     signs = [
         subject.signature.guessed,
-        subject.kind == "additive",
+        subject.kind == "additive" and re.search(SHAPE_ERRORS, said),
         subject.signature.image and (not cuts_patches(recipe.outline, subject.definition) or _stops_at_once(subject)),
         "kwargs" in words(subject.definition.node),
         recipe.supplier and any(own is NOTHING for own in recipe.supplier.strange.values()),

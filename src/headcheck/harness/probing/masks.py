@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import product
@@ -16,7 +17,7 @@ from ...tracing import Call
 from ..calling.masks import ENCODINGS, FULL_SHAPES, PADDING_SHAPES, MaskForm, shape_of
 from ..calling.signature import UNBATCHED, Signature
 from ..case import FIRST_TOKEN, Case
-from ..errors import Crash, Hollow, NotApplicable, Unbound
+from ..errors import RUN_FAILURES, SHAPE_ERRORS, Crash, Hollow, NotApplicable, Unbound
 from ..harness import Harness
 from ..intent.declared import is_declared_flat, may_be_additive
 from ..text import names
@@ -78,7 +79,9 @@ def find_masks(subject: Harness, call: Call | None, most_padding: int | None) ->
             rank, best = _best(subject, forms)
         if best is None and _lengthens(subject, name):
             rank, best = _best(subject, [MaskForm(name, "bk", "after first", most_padding=most_padding)])
-        if best is None and not idle:
+        if best is None and _stops_on_any_mask(subject, forms):
+            subject = subject.but(masks=(*subject.masks, forms[0]))
+        elif best is None and not idle:
             subject = subject.but(mask_problem=f"headcheck found no shape or type in which it accepts `{name}`.")
         elif best is not None and rank != UNSEEN and not (idle and rank == IGNORED):
             subject = best
@@ -107,6 +110,25 @@ def _best(subject: Harness, forms: list[MaskForm]) -> tuple[int, Harness | None]
             if ranked[form][0] == RIGHT:
                 return ranked[form]
     return min(ranked.values(), key=lambda pair: pair[0], default=(UNSEEN, None))
+
+
+def _stops_on_any_mask(subject: Harness, forms: list[MaskForm]) -> bool:
+    """On one line that fills the scores, and never for a reason that another shape or type could mend."""
+    crashes = []
+    for form in (form for form in forms if form.encoding in ("keep", "hide")):
+        try:
+            unit = subject.but(masks=(*subject.masks, form)).build(subject.probe)
+            unit(unit.masked(unit.input(), [form]))
+            return False
+        except Crash as crash:
+            crashes.append(crash)
+        except RUN_FAILURES:
+            return False
+    spots = {crash.spots[-1] for crash in crashes if crash.spots}
+    if len(spots) != 1 or any(crash.refusal or re.search(SHAPE_ERRORS, str(crash)) for crash in crashes):
+        return False
+    program = subject.recipe.outline.program
+    return isinstance(crashes[0].error, NameError) or "masked_fil" in program.line(program.place(*spots.pop()))
 
 
 def _adds_an_axis(layer: Layer) -> bool:
