@@ -1,6 +1,7 @@
 """`headcheck assign`, and the file that it writes."""
 
 import json
+import re
 
 import pytest
 
@@ -150,3 +151,49 @@ def test_a_log_softmax_in_a_solution_is_not_taken_for_a_wrong_softmax(write, sol
     path = write("solution.py", solutions["parts"].partition("def chances")[0] + attention)
     report = examine(path, Options(cases=EXAMPLES[:1]))
     assert [component.name for component in report.components] == ["attention"] and report.status == "passed"
+
+
+BROADCASTS = """
+import torch
+
+
+def blend(x, y, mask=None):
+    '''x: (batch, S, d), y: (batch, T, d). STATED'''
+    scores = (x @ y.mT)[:, None]
+    return scores if mask is None else scores * mask
+
+
+def squash(z):
+    '''z: (N, d)'''
+    return z / z.norm(dim=-1, keepdim=True)
+
+
+def both(x):
+    '''x: (batch, S, d)'''
+    return blend(squash(x), torch.cat([x, x], 1))
+"""
+
+
+def test_no_call_has_a_shape_that_the_text_rules_out(write):
+    made = assigning.draft(write("solution.py", BROADCASTS.replace("STATED", "\n    mask: (S, T)")), None, "hw")
+    shapes = {
+        name: [found for call in made.bank.calls[name] for found in re.findall(rf"{maker}\((.*?)\)", call.code)]
+        for name, maker in (("blend", "mask"), ("squash", "randn"))
+    }
+    assert all(found and {shape.count(",") for shape in found} == {1} for found in shapes.values())
+    assert not made.remarks
+
+
+def test_what_was_guessed_or_never_tried_is_pointed_out(write):
+    text = BROADCASTS.replace("STATED", "").replace("def squash(z)", "def squash(z, how=None)")
+    text = text.replace("    return z /", "    z = z if how is None else z * how.weight\n    return z /")
+    said = "".join(assigning.draft(write("solution.py", text), None, "hw").remarks)
+    assert "shape of mask in blend" in said and "tries the argument how of squash" in said
+
+
+def test_any_call_can_be_deleted_by_its_line(rubric):
+    folder = rubric("layers", "[questions.softmax]\npoints = 1")
+    *kept, last = load_assignment(folder).bank.calls["softmax"]
+    lines = (folder / "cases.json").read_text().splitlines(True)
+    (folder / "cases.json").write_text("".join(line for line in lines if f'"{last.code}"' not in line))
+    assert load_assignment(folder).bank.calls["softmax"] == kept

@@ -112,3 +112,12 @@ def test_the_kit_gives_no_answer_away_and_works_from_its_own_wheel(rubric, edite
     assert (
         main(["grade", str(kit / "starter.py"), f"--out={tmp_path / 'g'}", f"--assignment={kit / 'assignment'}"]) == 2
     )
+
+
+def test_a_call_that_much_of_the_class_fails_is_pointed_out(rubric, write, edited, tmp_path, capsys):
+    folder = rubric("layers", "[questions.sinusoids]\npoints = 5\n[questions.Gate]\npoints = 5")
+    for name in "abcd":
+        write(f"in/{name}.py", edited("layers", ("np.tanh", "np.sin"), *[WRONG_BASE] * (name == "a")))
+    assert main(["grade", str(tmp_path / "in"), f"--out={tmp_path / 'g'}", f"--assignment={folder}", "--jobs=1"]) == 0
+    said = capsys.readouterr().out
+    assert "4 students on Gate: layer = Gate(" in said and "sinusoids" not in said and "4 with points lost" in said

@@ -91,6 +91,10 @@ def _tell(made: Drafted, out: Path, again: bool) -> None:
         width = max(map(len, made.points))
         lines = [f"Wrote {file}, with {words.count(len(made.points), 'question')}:"]
         lines += [f"  {name:<{width}}  {points:6g} points" for name, points in made.points.items()]
+    calls = words.count(sum(map(len, made.bank.calls.values())), "call")
+    lines += [
+        f"Students' code must match yours on the {calls} in {out / rubric.CASES}. Delete any that you did not set."
+    ]
     lines += made.remarks
     commands = (["kit"], ["grade", "submissions.zip", "--out", "grades"])
     lines += [f"Edit its points and rules as you like. {out} holds the solution, so hand out the kit instead:"]

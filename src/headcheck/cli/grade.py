@@ -28,6 +28,8 @@ from headcheck.reports import terminal, words
 
 tqdm.monitor_interval = 0  # no thread of its own in a process that forks
 LISTED = 15  # lines of each kind in the terminal; the files hold them all
+_DOUBTED = "Many fail the same call. If it asks for more than you set, delete its line in cases.json and grade again"
+_BY_POINTS = {"passed": "with full marks", "failed": "with points lost", "review": "to review"}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -75,7 +77,8 @@ def run(args: argparse.Namespace) -> int:
             name = submission.student
             book.add(submission, _standing(session, submission, out), by_hand.get(name), adjusted.get(name))
         book.write(notes)
-        _summarise(book.tally.rows, notes, args.out)
+        _list(_DOUBTED, book.tally.doubts())
+        _summarise(book.tally.rows, notes, args.out, _BY_POINTS if isinstance(assignment, Homework) else {})
         if roster:
             _fill(roster, book, args.out / "import.csv")
     return 0
@@ -143,7 +146,7 @@ def _replay(session: Session, submissions: list[Submission], typed: str, out: Pa
         _say(" ".join(result.review) or session.assignment.score_line(result.report))
 
 
-def _summarise(rows: list[Row], notes: list[str], out: Path) -> None:
+def _summarise(rows: list[Row], notes: list[str], out: Path, wording: dict[str, str]) -> None:
     def about(some: list[Row]) -> list[str]:
         return [f"{row.submission.student}: {'; '.join(row.notes)}" for row in some]
 
@@ -152,7 +155,8 @@ def _summarise(rows: list[Row], notes: list[str], out: Path) -> None:
     waiting = about([row for row in rows if row.status == "review"])
     sheets = " or ".join(str(out / name) for name in ("adjustments.csv", "overrides.csv") if (out / name).exists())
     _list(f"To review (left blank; set these in {sheets})", waiting, out / "grades.csv")
-    counts = ", ".join(f"{count} {status}" for status, count in sorted(Counter(row.status for row in rows).items()))
+    statuses = sorted(Counter(row.status for row in rows).items())
+    counts = ", ".join(f"{count} {wording.get(status, status)}" for status, count in statuses)
     _say(f"Done: {counts}. The grades are in {out / 'grades.csv'}; open {out / 'class.html'} for the overview.")
 
 

@@ -52,3 +52,12 @@ class Adam:
             m, v = self.m[i] / (1 - b1**self.t), self.v[i] / (1 - b2**self.t)
             p.sub_(self.lr * m / (v.sqrt() + self.eps))
         ### END SOLUTION
+
+
+def smoothed(logits, targets, smoothing=0.1):
+    """logits: (N, V), targets: (N,)"""
+    ### BEGIN SOLUTION
+    logp = logits.log_softmax(-1)
+    picked = logp.gather(1, targets[:, None])
+    return -((1 - smoothing) * picked.mean() + smoothing * logp.mean())
+    ### END SOLUTION

@@ -20,6 +20,7 @@ from headcheck.grading.store import Result
 from headcheck.results import Finding, Report
 
 COLUMNS = ("student", "passed", "total", "score", "status", "late", "id", "graded", "notes", "sha256")
+FEWEST_FOR_A_DOUBT = 4
 _OUR_PAGE = re.compile(r"[\w-]+-[0-9a-f]{8}\.html")
 
 
@@ -46,6 +47,18 @@ class Tally:
     rules: dict[str, str] = field(default_factory=dict)
     # By question and cause: each student who lost points to it, with their finding.
     causes: dict[tuple[str, str], dict[str, Finding]] = field(default_factory=lambda: defaultdict(dict))
+
+    def doubts(self) -> list[str]:
+        """Where a third of a class fails one call for no named fault, that call may ask for more than was set."""
+        failing: dict[tuple[str, str], set[str]] = defaultdict(set)
+        for (question, _), students in self.causes.items():
+            for student, loss in students.items():
+                failing[question, loss.smallest].add(student)
+        return [
+            f"{len(students)} students on {question}: {call}"
+            for (question, call), students in failing.items()
+            if call and len(students) >= max(len(self.rows) / 3, FEWEST_FOR_A_DOUBT)
+        ]
 
 
 class Gradebook:
@@ -105,6 +118,7 @@ class Gradebook:
         if sheet:
             for loss in (loss for line in sheet.lines if not line.adjusted for loss in line.losses):
                 brief = Finding(None, "error", "", loss.place, loss.message[:300], loss.code[:200], cost=loss.cost)
+                brief.smallest = "" if loss.fault else loss.smallest[:300]
                 self.tally.causes[loss.component, loss.cause].setdefault(result.student, brief)
             return
         self.tally.faults.update(

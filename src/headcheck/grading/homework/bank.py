@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
@@ -14,6 +15,7 @@ from headcheck.grading.files import read_text, require_known_format
 
 FORMAT = 2
 ENTRIES = ("__init__", "forward", "__call__")  # these are tried by building the class and calling it
+_LAST_COMMA = re.compile(r",(?=[ \t\r]*\n\s*\])")  # what deleting the last call of a list leaves
 
 
 @dataclass(frozen=True)
@@ -47,7 +49,7 @@ class Bank:
     @classmethod
     def read(cls, path: Path) -> Bank:
         try:
-            data = json.loads(read_text(path, AssignmentError))
+            data = json.loads(_LAST_COMMA.sub("", read_text(path, AssignmentError)))
             require_known_format(data["format"], path, AssignmentError, FORMAT)
             if data["format"] != FORMAT:
                 raise ValueError

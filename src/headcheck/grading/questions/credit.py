@@ -87,7 +87,7 @@ class Credit:
         changes = {key: value for key, value in ruling.design.items() if self.standing.design.get(key, value) != value}
         is_valid = ruling.valid and "." not in question.name and not any(b.is_refused for b in self.answer.usual)
         if is_valid and changes:
-            return self._other_design(changes, wrong, slips)
+            return self._other_design(changes, wrong, slips, faults.one_stage(scripts))
         if (
             is_valid
             and sum(loss.stages for loss in wrong) > _DESIGN
@@ -114,13 +114,17 @@ class Credit:
         program = splicing.in_full(draft, key.draft, key.loaded, lent, draft.reach([self.question.owner], lent))
         return laws.judge(program, key.loaded, self.question.name, 4 * sitting.seconds, self.standing.faults)
 
-    def _other_design(self, changes: dict[str, str | bool], wrong: list[Loss], slips: list[Loss]) -> list[Loss]:
+    def _other_design(
+        self, changes: dict[str, str | bool], wrong: list[Loss], slips: list[Loss], unit: float
+    ) -> list[Loss]:
         closed = {key: value for key, value in changes.items() if key not in self.question.open}
         if not closed and all(bout.has_its_shape for bout in self.answer.usual):
             return [] if wrong else [loss for loss in slips if loss.kind != "nearly"]
         if not wrong or not closed:
             return wrong or slips
         yours, wanted = (", ".join(f"{k} = {spelled(d[k])}" for k in closed) for d in (closed, self.standing.design))
-        stages = min(sum(loss.stages for loss in wrong), _DESIGN)
+        stages = min(
+            sum(loss.stages for loss in wrong), _DESIGN, max(unit, faults.CONFIRMED) * max(len(closed), len(wrong))
+        )
         message = f"It has {yours}, and the assignment sets {wanted}."
         return [self.sitting.loss("design", message, wrong[0].finding.place, stages=stages)]

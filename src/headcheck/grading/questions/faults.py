@@ -79,7 +79,7 @@ def _of_slip(sitting: Sitting, slip: Slip, bout: Bout, stages: float) -> Loss:
     if crash and work.place(crash.spots) == place:
         loss = sitting.loss("crash", _told(bout), place, bout, stages)
     else:
-        what = "A step is missing after this line." if slip.is_gap else "A step is wrong or missing at this line."
+        what = f"It first goes wrong at this line{', or just after it' * slip.is_gap}."
         loss = sitting.loss("result", f"{what} {_told(bout)}", place, bout, stages)
     cause = f"cell-{there.cell}-line-{there.line}" if there.cell else f"line-{there.line}"
     return replace(loss, finding=replace(loss.finding, cause=cause), step=site.operation)

@@ -25,7 +25,7 @@ class Slip:
     theirs: int  # the site in the solution whose value had to be put in
     mine: Site
     stages: set[int]  # that, and the stages on the way to it
-    is_gap: bool  # the student's value there was right, so a step is missing after it
+    is_gap: bool  # the student's value there was right, so a step may be missing after it
 
 
 @dataclass

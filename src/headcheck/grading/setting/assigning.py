@@ -133,6 +133,16 @@ def _draw(made: Drafted, key: Key, asked: list[str], settings: dict[str, str], f
         made.remarks.append(
             f"No stored call runs all of {name} ({places}). Only the laws hold there, unless you add calls."
         )
+    made.remarks += [
+        f"Nothing states the shape of {argument} in {name}, so students are held to a guess: {value}. "
+        "If you meant another, state it in the docstring."
+        for (name, argument), value in drawing.guessed.items()
+        if name in asked
+    ]
+    for name in (name for name in asked if target(name) in calls and not name.endswith("__init__")):
+        made.remarks += [
+            f"No stored call tries the argument {key} of {name}. Add one." for key in drawing.untried(name)
+        ]
     owners = list(dict.fromkeys(name.partition(".")[0] for name in asked))
     for owner in owners:  # alone, as a student's will be
         lent = {name for name in owners if name != owner and name in key.loaded.names}

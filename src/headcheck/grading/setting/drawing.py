@@ -33,6 +33,8 @@ class Drawing:
         self.key, self.seed = key, seed
         self.calls: dict[str, dict[str, Call]] = {}  # by target, and by their code
         self.reached: set[int] = set()
+        self.known: set[tuple[str, str]] = set()  # the arguments, by definition, whose shape is stated or shown
+        self.guessed: dict[tuple[str, str], str] = {}  # the masks whose shape is neither
         examples = Recorder(key)
         examples.hear_examples()
         self._examples = examples.plans
@@ -61,21 +63,60 @@ class Drawing:
         return "backward" in name.lower(), not method, -size, method not in ("forward", "__call__")
 
     def _draw(self, name: str) -> None:
-        options = self._guesser.options(name, blank_call(self.key, name))
+        guesses = self._guesser.options(name, blank_call(self.key, name))
+        options = self._in_evidence(name, guesses)
         found = [pair for pair in map(self._tried, self._special(name)) if pair[1].valid][:1]
         if not found and not _keeps_state(self.key, name):
             recorded = self._valid(name, self._recorder.plans[target(name)])
             arguments = list(options)
             is_open = bool(self._guesser.stated(name, arguments)) or "axis" in arguments or "dim" in arguments[1:]
             guessed = self._guessed(name, options) if is_open or not recorded else []
+            if any(self._is_as_stated(name, plan) for plan, _ in guessed):
+                recorded = [pair for pair in recorded if self._is_as_stated(name, pair[0])]
             found = recorded + guessed + self._valid(name, self._examples[target(name)] * self._is_first)
+            found = found or self._guessed(name, guesses)
+            if not found and self.key.imports.keys() & {"np", "numpy"} and "torch" in self.key.imports:
+                options = self._in_evidence(name, self._guesser.options(name, blank_call(self.key, name), True))
+                found = self._guessed(name, options)
         for plan, trial in found:
             self._keep(name, plan, trial)
         forms = {_form(plan): (plan, trial) for plan, trial in reversed(found)}
-        for plan, trial in list(forms.values())[:-3:-1]:
+        chosen = list(forms.values())[:-3:-1]
+        for plan, trial in chosen:
             self._worked[name] = found[0][0]
             attempt(self.key, plan.code, self.seed, self._recorder)
             self._vary(name, plan, trial, options)
+        for plan, trial in (pair for pair in found if all(pair[0] is not other for other, _ in chosen)):
+            if self._is_first and self.untried(name):  # a guess for it may fit only the sizes of this call
+                self._vary(name, plan, trial, options)
+
+    def untried(self, name: str) -> list[str]:
+        """The optional arguments that its code uses, and that no call gives."""
+        calls, node = " ".join(self.calls.get(target(name), {})), self.key.draft.nodes[name]
+        used = {word for statement in node.body for word in words(statement)}
+        optional = (key for key in blank_call(self.key, name).defaults if not names.matches(variations.LEFT_ALONE, key))
+        return [key for key in optional if key in used and not re.search(rf"\b{key}=", calls)]
+
+    def _in_evidence(self, name: str, guesses: dict[str, list[Value]]) -> dict[str, list[Value]]:
+        """By broadcasting, a solution accepts more than was asked for. So an array must have as many axes as the text
+        states, or else as the solution gives it."""
+        stated = self._guesser.stated(name, list(guesses))
+        plans = [*self._recorder.plans[target(name)], *self._examples[target(name)]]
+        found = {}
+        for argument, values in guesses.items():
+            seen = {_kind(plan.call.given[argument])[2] for plan in plans if argument in plan.call.given} - {0}
+            axes = (
+                {len(stated[argument])} if argument in stated else set() if guesses.keys() & {"axis", "dim"} else seen
+            )
+            found[argument] = [value for value in values if _kind(value)[2] in axes] or values
+            self.known |= {(name, argument)} if axes else set()
+        return found
+
+    def _is_as_stated(self, name: str, plan: Plan) -> bool:
+        """Students are not held to a use that their text rules out, even if the solution makes it."""
+        stated = self._guesser.stated(name, list(plan.call.given))
+        is_open = re.search(r"[(\[,] *(\.\.\.|\*\w*) *,", self._guesser.told(name))
+        return bool(is_open) or all(_kind(plan.call.given[key])[2] in (0, len(shape)) for key, shape in stated.items())
 
     def _valid(self, name: str, plans: list[Plan]) -> list[tuple[Plan, Trial]]:
         """The first two forms among these that work."""
@@ -96,6 +137,9 @@ class Drawing:
     def _keep(self, name: str, plan: Plan, trial: Trial) -> None:
         self.calls.setdefault(target(name), {})[plan.code] = Call(plan.code)
         self.reached |= trial.sites
+        for argument, value in plan.call.given.items():
+            if (name, argument) not in self.known and _kind(value)[1] == "mask":
+                self.guessed.setdefault((name, argument), str(value))
 
     def _shaped(self, name: str, plan: Plan) -> Plan:
         """What a forward pass keeps for its backward pass is its author's own affair."""
@@ -164,9 +208,9 @@ class Drawing:
         yield Plan(call, forward.build, f"kept = {forward.call.text([])}", "({}, gradients(layer))" if method else "{}")
 
     def _vary(self, name: str, plan: Plan, base: Trial, options: dict[str, list[Value]]) -> None:
-        """All of them at the first size. At the others, one call with every array that it may be given."""
-        fullest = plan
-        for alternatives in variations.variations(plan, options) if self._is_first or "mask" in options else ():
+        """All of them at the first size. At the others, masks, and arguments that have made no difference yet."""
+        fullest, is_open = plan, self._is_first or bool(self.untried(name))
+        for alternatives in variations.variations(plan, options) if is_open or "mask" in options else ():
             tried = ((variant, attempt(self.key, variant.plan.code, self.seed)) for variant in alternatives[:24])
             for variant, trial in islice(((v, t) for v, t in tried if t.valid), 1):
                 is_new = not trial.sites <= self.reached
@@ -174,9 +218,7 @@ class Drawing:
                 has_mask = variant.plan.call.given.get("mask") != plan.call.given.get("mask")
                 has_dropout = variant.plan.code.count("0.25") > plan.code.count("0.25")
                 change = name, *sorted(_keywords(variant.plan) - _keywords(plan))
-                if is_new or (
-                    (differs or has_dropout) and change not in self._changes and (self._is_first or has_mask)
-                ):
+                if is_new or ((differs or has_dropout) and change not in self._changes and (is_open or has_mask)):
                     self._keep(name, variant.plan, trial)
                     self._changes |= {change} if len(change) > 1 else set()
                     fullest = variant.plan if is_new else fullest

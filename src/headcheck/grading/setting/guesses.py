@@ -32,7 +32,8 @@ PLAIN = {
     "(min|final|end)(lr|learningrate)|(lr|eta|alpha)min": ("0.01",),
     "(max|base|peak|init|initial)?(lr|learningrate)|(lr|alpha)max": ("0.1",),
     STEP: ("10", "1", "3", "4", "5", "19", str(LAST_STEP)),
-    "weightdecay|wd|(label)?smoothing|(?!.*steps).*(eps|epsilon)": ("0.1",),
+    "weightdecay|wd|(label)?smoothing": ("0.6", "0.0"),
+    "(?!.*steps).*(eps|epsilon)": ("0.1",),
     "momentum": ("0.8",),
     "max(l2|grad)?norm|clip(value|norm)?|threshold": ("1.0", "100.0"),
     "ignore(index|idx|id)|.*pad(ding)?(token)?(idx|id|index)?|.*(eos|bos|sos|stop)(token)?(idx|id|index)?": ("1",),
@@ -57,8 +58,11 @@ class Guesser:
     def __init__(self, key: Key, sizes: Sizes, builds: dict[str, Spec]) -> None:
         self.key, self.sizes, self.builds = key, sizes, builds  # `builds` are those known to work, by class
 
-    def options(self, name: str, spec: Spec) -> dict[str, list[Value]]:
-        """For each argument of a function or method, the likeliest value first."""
+    def options(self, name: str, spec: Spec, other_library: bool = False) -> dict[str, list[Value]]:
+        """For each argument of a function or method, the likeliest value first.
+
+        A file may use both NumPy and PyTorch, so `other_library` gives arrays of the less likely one.
+        """
         arguments = [*spec.required, *spec.defaults]
         owner, stated = name.partition(".")[0], self.stated(name, arguments)
         code = ast.unparse(self.key.draft.nodes[name]) if name in self.key.draft.nodes else ""
@@ -66,8 +70,9 @@ class Guesser:
         for argument in arguments:
             is_number = bool(re.search(rf"\b{argument}: (int|float|bool)\b", code))
             values = self._settings(argument, arguments, code, builds=name.endswith("__init__"))
+            values = [] if _role(argument) == "mask" and re.search(rf"\b{argument} is (not )?None", code) else values
             arrays = [] if is_number else self._arrays(argument, arguments, stated.get(argument), code)
-            arrays = [f"array({value})" for value in arrays] if self._is_numpy(owner) else arrays
+            arrays = [f"array({value})" for value in arrays] if self._is_numpy(owner) != other_library else arrays
             is_array = argument in stated or (
                 names.matches("[a-z]|.*(mask|bias)", argument) and _is_indexed(argument, code)
             )
@@ -77,13 +82,15 @@ class Guesser:
                 or _role(argument) in ("key", "value", "mask")
             )
             found[argument] = [*arrays, *values] if is_array and arrays else [*values, *_unknown(self.sizes), *arrays]
-            found[argument] += _unknown(self.sizes) if is_array else []
+            found[argument] += _unknown(self.sizes) if is_array and _role(argument) != "mask" else []
         return {argument: list({str(v): v for v in values}.values()) for argument, values in found.items()}
 
     def stated(self, name: str, arguments: list[str]) -> dict[str, tuple[int, ...]]:
+        return shapes.stated(self.told(name), arguments, self.sizes)
+
+    def told(self, name: str) -> str:
         texts = [draft.text_of(name) for draft in (self.key.starter, self.key.draft) if draft and name in draft.nodes]
-        about = ast.get_docstring(self.key.draft.nodes[name.partition(".")[0]]) or ""
-        return shapes.stated("\n".join([*texts, about]), arguments, self.sizes)
+        return "\n".join([*texts, ast.get_docstring(self.key.draft.nodes[name.partition(".")[0]]) or ""])
 
     def is_size(self, argument: str, among: list[str]) -> bool:
         return names.setting_role(argument, among, short=True) in (*self.sizes, "dropout")
@@ -170,6 +177,9 @@ class Guesser:
         if role == "mask":
             forms = [(length, length), (batch, length, length), (batch, 1, length, length), rows, (batch, 1, 1, length)]
             forms = [rows, *forms] if names.matches(names.PADDING_MASKS, argument) else forms
+            forms += [(length, self.sizes["keys"]), (batch, length, self.sizes["keys"])]
+            other = {length: self.sizes["keys"], self.sizes["keys"]: length}  # a call may have them the other way round
+            forms = [tuple(other.get(size, size) for size in stated), *forms] if stated else forms
             lengths = [f"tokens({batch}, below={length}) + 1"] * names.matches(".*(lens?|lengths?)", argument)
             is_added = re.search(rf"\+=? {argument}\b|\b{argument}\S* \+ ", code)
             ends = [", keep=0.0, hide=-inf"] if is_added else ["", ", keep=False, hide=True", ", keep=1.0, hide=0.0"]

@@ -13,7 +13,7 @@ from headcheck.grading.setting.specs import Plan, Spec
 from headcheck.harness.text import names
 
 _FEEDS_BACK = ".*(cache|past).*|kv(state)?"
-_LEFT_ALONE = "device|dtype|rng|generator|seed|.*(inplace|verbose|debug)"
+LEFT_ALONE = "device|dtype|rng|generator|seed|.*(inplace|verbose|debug)"
 
 
 class Variant(NamedTuple):
@@ -36,7 +36,7 @@ def variations(plan: Plan, options: dict[str, list[Value]]) -> Iterator[list[Var
 
 def _others(name: str, spec: Spec, guesses: list[Value]) -> Iterator[tuple[Sequence[Value | None], bool]]:
     given, default = spec.given.get(name), spec.defaults.get(name, ...)
-    if names.matches(_LEFT_ALONE, name) or (names.matches(_FEEDS_BACK, name) and not isinstance(default, bool)):
+    if names.matches(LEFT_ALONE, name) or (names.matches(_FEEDS_BACK, name) and not isinstance(default, bool)):
         return
     is_size = str(given).isdigit() and type(default) is int and default > 0 and names.setting_role(name, short=True)
     if given is not None and default is not ... and not is_size:
