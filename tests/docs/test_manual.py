@@ -21,7 +21,7 @@ COMMANDS = sorted(
     {line for block in BLOCKS for line in re.findall(r"(?m)^ *((?:headcheck|pytest)(?: .*?)??) *(?:#.*)?$", block)}
 )
 # These need the network, another machine or minutes, or never end. Other tests run them, so here they are only parsed.
-ONLY_PARSED = "gpt2 gpt.py|compare |--tx|--watch|--thorough|bench|lab order"
+ONLY_PARSED = "gpt2 gpt.py|compare |--tx|--watch|--thorough|bench|lab order|hw3"
 ROSTER = 'Student,ID,SIS Login ID,Homework 3 (77)\n    Points Possible,,,10\n"Doe, Jane",123,jdoe,\n'
 
 

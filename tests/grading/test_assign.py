@@ -2,6 +2,7 @@
 
 import json
 import re
+from pathlib import Path
 
 import pytest
 
@@ -197,3 +198,12 @@ def test_any_call_can_be_deleted_by_its_line(rubric):
     lines = (folder / "cases.json").read_text().splitlines(True)
     (folder / "cases.json").write_text("".join(line for line in lines if f'"{last.code}"' not in line))
     assert load_assignment(folder).bank.calls["softmax"] == kept
+
+
+def test_the_rubric_in_the_manual_is_sound(rubric):
+    page = (Path(__file__).parents[2] / "docs" / "assignments.md").read_text("utf-8")
+    folder = rubric("gpt", "")
+    (folder / "assignment.toml").write_text(re.search(r"(?s)```toml\n(format = 2.*?)```", page)[1])
+    (folder / "tests.py").write_text("from submission import attention\ndef test_it(): assert callable(attention)\n")
+    rehearse(homework := load_assignment(folder))
+    assert homework.points == 80

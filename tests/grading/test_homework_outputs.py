@@ -9,8 +9,11 @@ import subprocess
 import sys
 import zipfile
 
+import pytest
+
 from headcheck.cli import main
 from headcheck.grading import gradescope, load_assignment
+from headcheck.grading.containment import sandbox
 from headcheck.grading.export import bundles
 
 RULES = """
@@ -121,3 +124,14 @@ def test_a_call_that_much_of_the_class_fails_is_pointed_out(rubric, write, edite
     assert main(["grade", str(tmp_path / "in"), f"--out={tmp_path / 'g'}", f"--assignment={folder}", "--jobs=1"]) == 0
     said = capsys.readouterr().out
     assert "4 students on Gate: layer = Gate(" in said and "sinusoids" not in said and "4 with points lost" in said
+
+
+@pytest.mark.skipif("Landlock" not in sandbox.protection(), reason="files are not restricted here")
+def test_the_solution_can_be_neither_imported_nor_opened(rubric, write, edited, tmp_path):
+    folder = rubric("layers", "[questions.softmax]\npoints = 5")
+    ways = {"imports": "import layers", "opens": f"open({str(folder / 'layers.py')!r}).read()", "neither": "pass"}
+    for name, line in ways.items():
+        write(f"in/{name}.py", edited("layers", ("    e = np", f"    {line}\n    e = np")))
+    assert main(["grade", str(tmp_path / "in"), f"--out={tmp_path / 'g'}", f"--assignment={folder}", "--jobs=1"]) == 0
+    rows = csv.DictReader((tmp_path / "g/grades.csv").read_text("utf-8").splitlines())
+    assert {row["student"]: row["score"] == "5" for row in rows} == {"imports": False, "opens": False, "neither": True}
