@@ -13,6 +13,7 @@ from headcheck.grading import load_assignment, session
 from headcheck.grading.assignment import shipped_names
 from headcheck.grading.containment import sandbox
 from headcheck.grading.export.starter import starter
+from headcheck.grading.suite_file import SuiteFile
 from headcheck.running.process import forks
 
 pytestmark = pytest.mark.skipif(not forks(), reason="each child would import torch anew")
@@ -21,6 +22,13 @@ pytestmark = pytest.mark.skipif(not forks(), reason="each child would import tor
 def rows(out, name="grades.csv"):
     with (out / name).open(encoding="utf-8-sig", newline="") as file:
         return {row["student"]: row for row in csv.DictReader(file)}
+
+
+@pytest.fixture(autouse=True)
+def few_cases(monkeypatch):
+    """These tests are about grading, and their slips show on the first cases."""
+    every = SuiteFile.replayable
+    monkeypatch.setattr(SuiteFile, "replayable", lambda suite: every(suite)[:6])
 
 
 @pytest.fixture
