@@ -133,7 +133,8 @@ def _by_distance(query: Tensor, key: Tensor) -> bool:
 
 def _lacks_brackets(tables: list[Value], length: int, size: int) -> bool:
     """`1 / (base ** i / size)` gives the first pair the frequency `size`, and all the others next to none."""
-    parts = [torch.view_as_real(data) if data.is_complex() else data for data in (tensor(t.data) for t in tables)]
+    numbers = (tensor(table.data).resolve_conj() for table in tables)
+    parts = [torch.view_as_real(data) if data.is_complex() else data for data in numbers]
     if size < 4 or not parts:
         return False
     found = torch.cat([part.detach().flatten().double().cpu() for part in parts]).abs().unique()
