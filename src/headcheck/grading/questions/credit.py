@@ -86,17 +86,15 @@ class Credit:
         findings = [finding for finding in ruling.findings if self.work.holder(finding.place) in self.sitting.own]
         changes = {key: value for key, value in ruling.design.items() if self.standing.design.get(key, value) != value}
         is_valid = ruling.valid and "." not in question.name and not any(b.is_refused for b in self.answer.usual)
+        unit, lost = faults.one_stage(scripts), sum(loss.stages for loss in wrong)
         if is_valid and changes:
-            return self._other_design(changes, wrong, slips, faults.one_stage(scripts))
-        if (
-            is_valid
-            and sum(loss.stages for loss in wrong) > _DESIGN
-            and all(b.has_its_shape for b in self.answer.usual)
-        ):
+            return self._other_design(changes, wrong, slips, unit)
+        if is_valid and lost > _DESIGN and all(bout.has_its_shape for bout in self.answer.usual):
             message = f"It is valid in itself, and is not what was set. {wrong[0].finding.message}"
-            return [self.sitting.loss("design", message, wrong[0].finding.place, self.answer.wrong[0], _DESIGN)]
+            stages = _of_a_design(wrong, 1, unit)
+            return [self.sitting.loss("design", message, wrong[0].finding.place, self.answer.wrong[0], stages)]
         if wrong:
-            return faults.named(wrong, findings, faults.one_stage(scripts), any(script.is_traced for script in scripts))
+            return faults.named(wrong, findings, unit, any(script.is_traced for script in scripts))
         for at, loss in enumerate(slips):
             if finding := next((f for f in findings if f.fault in _NAMES.get(loss.kind, ())), None):
                 slips[at] = faults.renamed(loss, finding)
@@ -123,8 +121,11 @@ class Credit:
         if not wrong or not closed:
             return wrong or slips
         yours, wanted = (", ".join(f"{k} = {spelled(d[k])}" for k in closed) for d in (closed, self.standing.design))
-        stages = min(
-            sum(loss.stages for loss in wrong), _DESIGN, max(unit, faults.CONFIRMED) * max(len(closed), len(wrong))
-        )
+        stages = _of_a_design(wrong, len(closed), unit)
         message = f"It has {yours}, and the assignment sets {wanted}."
         return [self.sitting.loss("design", message, wrong[0].finding.place, stages=stages)]
+
+
+def _of_a_design(wrong: list[Loss], choices: int, unit: float) -> float:
+    """Another design may share few values with the solution, so each choice costs at most what a known fault does."""
+    return min(sum(loss.stages for loss in wrong), _DESIGN, max(unit, faults.CONFIRMED) * max(choices, len(wrong)))
