@@ -1,115 +1,36 @@
 """Writes the source of a transformer from a choice of style, design and faults. It imports nothing of headcheck's.
 
-Each table maps an option to its text. A fault replaces one piece of text, so faults in different slots stack.
+A fault replaces one piece of text, so faults in different slots stack.
 """
 
 from string import Template
 from textwrap import indent
 
-# What the width, heads, context, vocabulary and layers are called, and then the three classes.
-VOCABULARIES = {
-    "nano": "n_embd n_head block_size vocab_size n_layer SelfAttention Block GPT",
-    "paper": "d_model num_heads max_len vocab num_layers MultiHeadAttention DecoderLayer LanguageModel",
-    "hub": "hidden_size num_attention_heads max_position_embeddings vocab_size num_hidden_layers Attn Layer TinyLM",
-    "plain": "dim heads context_length n_vocab depth Mixer Stage NextTokenNet",
-}
-# What a constructor takes, and how it then reads a size.
-CONFIGS = {
-    "arguments": ("{}", "{}"),
-    "dataclass": ("cfg", "cfg.{}"),
-    "dict": ("cfg", "cfg['{}']"),
-    "globals": ("", "{}"),
-}
-PROJECTIONS = {
-    "separate": (
-        "self.wq, self.wk, self.wv = (nn.Linear($width, $width, bias=$bias) for _ in range(3))",
-        "q, k, v = self.wq(x), self.wk(x), self.wv(x)",
-    ),
-    "fused": ("self.qkv = nn.Linear($width, 3 * $width, bias=$bias)", "q, k, v = self.qkv(x).chunk(3, dim=-1)"),
-    "reordered": ("self.vqk = nn.Linear($width, 3 * $width, bias=$bias)", "v, q, k = self.vqk(x).split(C, dim=2)"),
-    "interleaved": (
-        "self.qkv = nn.Linear($width, 3 * $width, bias=$bias)",
-        "q, k, v = (t.reshape(B, T, C) for t in self.qkv(x).view(B, T, H, 3, D).unbind(3))",
-    ),
-    "matrices": ("self.w = nn.Parameter(torch.randn(3, $width, $width) * 0.02)", "q, k, v = (x @ w for w in self.w)"),
-    "per head": (
-        "self.each = nn.ModuleList(nn.Linear($width, 3 * ($width // $heads), bias=$bias) for _ in range($heads))",
-        "q, k, v = (torch.cat(ts, -1) for ts in zip(*(head(x).chunk(3, -1) for head in self.each)))",
-    ),
-}
-SCORES = {
-    "divided": "s = q @ k.transpose(-2, -1) / $scale",
-    "on queries": "s = torch.matmul(q / $scale, k.mT)",
-    "on both": "s = (q / $scale ** 0.5) @ (k / $scale ** 0.5).permute(0, 1, 3, 2)",
-    "einsum": "s = torch.einsum('bhid,bhjd->bhij', q, k) * (1 / $scale)",
-}
-MASKS = {
-    "buffer": ("self.register_buffer('seen', torch.ones($context, $context).tril($reach))",
-               "s = s.masked_fill(self.seen[:T, :T] == 0, $fill)"),
-    "upper": ("", "s = s.masked_fill(torch.ones(T, T, dtype=torch.bool, device=x.device).triu($reach + 1), $fill)"),
-    "compared": ("", "at = torch.arange(T, device=x.device)\ns = torch.where(at[:, None] + $reach >= at, s, $fill)"),
-    "added": ("", "s = s + s.new_full((T, T), $fill).triu($reach + 1)"),
-}  # fmt: skip
-SOFTMAXES = {
-    "library": "w = F.softmax(s, dim=$axis)",
-    "by hand": "e = (s - s.max($axis, keepdim=True).values).exp()\nw = e / e.sum($axis, keepdim=True)",
-    "logs": "w = torch.exp(s - s.logsumexp($axis, keepdim=True))",
-}
-OWN_NORM = """
-class Norm(nn.Module):
-    def __init__(self, dim):
-        super().__init__()
-        self.g = nn.Parameter(torch.ones(dim))
+from . import pieces
 
-    def forward(self, x):
-        return self.g * {}
-"""
-NORMS = {
-    "library": ("nn.LayerNorm", ""),
-    "library rms": ("nn.RMSNorm", ""),
-    "layer": ("Norm", OWN_NORM.format("(x - x.mean(-1, True)) / (x.var(-1, False, True) + 1e-5).sqrt()")),
-    "rms": ("Norm", OWN_NORM.format("x * torch.rsqrt(x.pow(2).mean(-1, keepdim=True) + 1e-6)")),
-}
-ACTIVATIONS = ("F.relu", "F.gelu", "F.silu", "nn.GELU('tanh')")
-FEED_FORWARDS = {
-    "plain": ("", "self.fc2($activation(self.fc1(x)))"),
-    "gated": ("self.fc3 = nn.Linear($width, $ratio * $width)", "self.fc2($activation(self.fc1(x)) * self.fc3(x))"),
-}
-PLACEMENTS = {
-    "pre": "h = ${first}self.mix(self.n1(x))\nreturn $second + self.ff(self.n2(h))",
-    "post": "h = self.n1(${first}self.mix(x))\nreturn self.n2($second + self.ff(h))",
-    "branch": "h = ${first}self.n1(self.mix(x))\nreturn $second + self.n2(self.ff(h))",
-    "parallel": "return x + self.mix(self.n1(x)) + self.ff(self.n2(x))",
-}
-ANGLES = "torch.arange({0})[:, None] * 1000.0 ** (-torch.arange(0, {1}, 2) / {1})"
-POSITIONS = {
-    "learned": ("self.pos = nn.Embedding($context, $width)", " + self.pos(torch.arange(T, device=ids.device))"),
-    "table": ("self.pos = nn.Parameter(torch.zeros(1, $context, $width))", " + self.pos[:, :T]"),
-    "sinusoidal": (
-        f"a = {ANGLES.format('$context', '$width')}\nself.register_buffer('pos', torch.cat([a.sin(), a.cos()], 1))",
-        " + self.pos[:T]",
-    ),
-    "rotary": ("", ""),
-    "none": ("", ""),
-}
-ROTATION = (
-    f"a = ({ANGLES.format('T', 'D')}).to(x)\n"
-    "q, k = (torch.stack([t[..., ::2] * a.cos() - t[..., 1::2] * a.sin(),"
-    " t[..., ::2] * a.sin() + t[..., 1::2] * a.cos()], -1).flatten(-2) for t in (q, k))"
-)
 LEVELS = ("attention", "block", "model")
+KINDS = dict(zip(LEVELS, ("multi_head", "block", "gpt"), strict=True))
+# An option that is listed again is drawn more often.
 CHOICES = {
-    "level": LEVELS, "vocabulary": VOCABULARIES, "config": CONFIGS, "projections": PROJECTIONS, "scores": SCORES,
-    "mask": MASKS, "fill": ("float('-inf')", "-1e9", "torch.finfo(s.dtype).min"), "softmax": SOFTMAXES,
-    "bias": ("True", "False"), "result": ("y", "y, w"), "norm": NORMS, "activation": ACTIVATIONS, "ratio": ("4", "2"),
-    "feed_forward": FEED_FORWARDS, "placement": PLACEMENTS, "positions": POSITIONS, "tied": (False, True),
+    "level": LEVELS, "vocabulary": pieces.VOCABULARIES, "config": pieces.CONFIGS, "projections": pieces.PROJECTIONS,
+    "repeat": pieces.REPEATS, "qk_norm": ("none", "none", *pieces.QK_NORMS), "span": pieces.SPANS,
+    "frequencies": pieces.FREQUENCIES, "turn": pieces.TURNS, "scores": pieces.SCORES, "cap": ("none", *pieces.CAPS),
+    "mask": pieces.MASKS, "window": ("none", *pieces.WINDOWS),
+    "fill": ("float('-inf')", "-1e9", "torch.finfo(s.dtype).min"), "softmax": pieces.SOFTMAXES,
+    "gate": ("none", "none", *pieces.GATES), "bias": ("True", "False"), "result": ("y", "y, w"), "norm": pieces.NORMS,
+    "activation": pieces.ACTIVATIONS, "ratio": ("4", "2"), "feed_forward": pieces.FEED_FORWARDS,
+    "experts": (*["none"] * 9, *pieces.EXPERTS), "router": pieces.ROUTERS, "placement": pieces.PLACEMENTS,
+    "positions": (*["rotary"] * 4, *pieces.POSITIONS), "tied": (False, True),
+    "embedding": ("", " * self.emb.embedding_dim**0.5"), "logits": ("{}", "15 * torch.tanh({} / 15)"),
 }  # fmt: skip
 
 RIGHT = {
     "scale": "math.sqrt(D)", "reach": "0", "axis": "-1", "training": "self.training", "values": "v",
-    "split": "t.view(B, T, H, D).transpose(1, 2)", "merge": ".transpose(1, 2)", "first": "x + ", "second": "h",
+    "split": "t.view(B, T, -1, D).transpose(1, 2)", "merge": ".transpose(1, 2)", "first": "x + ", "second": "h",
     "container": "nn.ModuleList", "final": "self.last(x)",
 }  # fmt: skip
+WRITTEN_OUT = pieces.SCORES.keys() - {"fused"}
+IN_SERIES = ("pre", "post", "branch", "sandwich")
 # id: the slot, its wrong text, and what the choices must be for that to be this fault.
 FAULTS = {
     "scale-missing": ("scale", "1.0", {}),
@@ -119,16 +40,16 @@ FAULTS = {
     "scale-inverted": ("scale", "(1 / math.sqrt(D))", {}),
     "causal-leaks-next": ("reach", "1", {}),
     "mask-fill-near-zero": ("fill", "1e-9", {"mask": ("buffer", "upper", "compared")}),
-    "softmax-wrong-axis": ("axis", "-2", {}),
+    "softmax-wrong-axis": ("axis", "-2", {"scores": WRITTEN_OUT, "softmax": ("library", "by hand", "logs")}),
     "dropout-in-eval": ("training", "True", {}),
     "gradient-cut": ("values", "v.detach()", {}),
-    "split-heads-no-transpose": ("split", "t.reshape(B, H, T, D)", {}),
+    "split-heads-no-transpose": ("split", "t.reshape(B, -1, T, D)", {}),
     "merge-heads-no-transpose": ("merge", "", {}),
     "ffn-activation-missing": ("activation", "", {"level": LEVELS[1:], "feed_forward": ("plain",)}),
-    "residual-missing": ("first", "", {"level": LEVELS[1:], "placement": ("pre", "post", "branch")}),
-    "residual-stale-input": ("second", "x", {"level": LEVELS[1:], "placement": ("pre", "post", "branch")}),
+    "residual-missing": ("first", "", {"level": LEVELS[1:], "placement": IN_SERIES}),
+    "residual-stale-input": ("second", "x", {"level": LEVELS[1:], "placement": IN_SERIES}),
     "modules-in-plain-list": ("container", "list", {"level": LEVELS[2:]}),
-    "final-norm-missing": ("final", "x", {"level": LEVELS[2:], "placement": ("pre", "parallel")}),
+    "final-norm-missing": ("final", "x", {"level": LEVELS[2:], "placement": ("pre", "parallel", "sandwich")}),
 }
 
 TOP = """import math
@@ -153,25 +74,29 @@ def possible_faults(choices):
 
 
 def compose(choices, faults=()):
-    *sizes, attention, block, model = VOCABULARIES[choices["vocabulary"]].split()
-    takes, reads = CONFIGS[choices["config"]]
-    few, every = takes.format(", ".join(sizes[:3])), takes.format(", ".join(sizes))
+    if choices["scores"] == "fused":  # which has no place for these
+        choices = choices | {"cap": "none", "softmax": "library", "result": "y"}
+    *called, attention, block, model = pieces.VOCABULARIES[choices["vocabulary"]].split()
+    unused = {"groups": not choices["projections"].startswith("grouped"), "window": choices["window"] != "setting"}
+    sizes = {size: name for size, name in zip(pieces.SIZES, called, strict=True) if not unused.get(size)}
+    takes, reads = pieces.CONFIGS[choices["config"]]
+    names = list(sizes.values())
+    few, every = takes.format(", ".join(names[:-2])), takes.format(", ".join(names))
     attention = "Causal" + attention
     parts = [TOP, _settings(choices["config"], sizes), _class(attention, few, "x", *_attention(choices))]
     if choices["level"] != "attention":
-        make, run = FEED_FORWARDS[choices["feed_forward"]]
-        layers = "self.fc1, self.fc2 = nn.Linear($width, $ratio * $width), nn.Linear($ratio * $width, $width)"
-        parts += [NORMS[choices["norm"]][1], _class("MLP", few, "x", [layers, make], [f"return {run}"])]
-        parts += [_class(block, few, "x", *_block(choices, f"{attention}({few}), MLP({few})"))]
+        maps = _token_maps(choices, few)
+        parts += [pieces.NORMS[choices["norm"]][1], *maps.values()]
+        parts += [_class(block, few, "x", *_block(choices, f"{attention}({few}), {list(maps)[-1]}({few})"))]
     if choices["level"] == "model":
         parts += [_class(model, every, "ids", *_model(choices, f"{block}({few})"))]
-    read = dict(zip(("width", "heads", "context", "vocab", "layers"), map(reads.format, sizes), strict=True))
-    slots = {**choices, **RIGHT, **read, "norm": NORMS[choices["norm"]][0], **dict(FAULTS[f][:2] for f in faults)}
+    slots = choices | RIGHT | {size: reads.format(name) for size, name in sizes.items()}
+    slots |= {"norm": pieces.NORMS[choices["norm"]][0]} | dict(FAULTS[fault][:2] for fault in faults)
     return Template("\n\n".join(filter(None, parts))).substitute(slots)
 
 
 def _settings(config, sizes):
-    lines = "".join(f"{name}: int = {value}\n" for name, value in zip(sizes, (32, 4, 16, 65, 2), strict=True))
+    lines = "".join(f"{name}: int = {pieces.SIZES[size]}\n" for size, name in sizes.items())
     return {"dataclass": "@dataclass\nclass Config:\n" + indent(lines, "    "), "globals": lines}.get(config, "")
 
 
@@ -181,30 +106,74 @@ def _class(name, takes, argument, make, run):
 
 
 def _attention(choices):
-    (make, project), (store, hide) = PROJECTIONS[choices["projections"]], MASKS[choices["mask"]]
-    return ["self.h = $heads", make, store, "self.proj = nn.Linear($width, $width, bias=$bias)"], [
+    (layers, project), (store, hide) = pieces.PROJECTIONS[choices["projections"]], pieces.MASKS[choices["mask"]]
+    norms, norm_whole, norm_heads = pieces.QK_NORMS[choices["qk_norm"]]
+    (window, narrow), (gate, let_through) = pieces.WINDOWS[choices["window"]], pieces.GATES[choices["gate"]]
+    turned, turn = _rotation(choices) if choices["positions"] == "rotary" else ("", "")
+    sinks = "self.sinks = nn.Parameter(torch.zeros($heads))" * (choices["softmax"] == "sink")
+    mix = pieces.SOFTMAXES[choices["softmax"]] + "\ny = F.dropout(w, 0.1, $training) @ $values"
+    fused = "y = F.scaled_dot_product_attention(q, k, $values, s, 0.1 if $training else 0.0, scale=1 / $scale)"
+    out = "self.proj = nn.Linear($width, $width, bias=$bias)"
+    return ["self.h = $heads", layers, norms, turned, store, window, sinks, gate, out], [
         "B, T, C = x.shape\nH, D = self.h, C // self.h",
         project,
+        norm_whole,
         "q, k, v = ($split for t in (q, k, v))",
-        ROTATION * (choices["positions"] == "rotary"),
-        SCORES[choices["scores"]],
+        norm_heads,
+        turn,
+        pieces.REPEATS[choices["repeat"]] * (choices["projections"] in pieces.SHARED_KEYS),
+        pieces.SCORES[choices["scores"]],
+        pieces.CAPS[choices["cap"]],
+        pieces.ALIBIS.get(choices["positions"]),
         hide,
-        SOFTMAXES[choices["softmax"]],
-        "y = F.dropout(w, 0.1, $training) @ $values",
-        "y = self.proj(y$merge.reshape(B, T, C))",
+        narrow,
+        fused if choices["scores"] == "fused" else mix,
+        "y = y$merge.reshape(B, T, C)",
+        let_through,
+        "y = self.proj(y)",
         "return $result",
     ]
 
 
+def _rotation(choices):
+    make, span = pieces.TURNED_APART if choices["projections"] == "latent" else ("", pieces.SPANS[choices["span"]])
+    turned = pieces.TURNS[choices["turn"]]
+    run = [
+        span,
+        "f = 1000.0 ** (-torch.arange(0, R, 2) / R)",
+        pieces.FREQUENCIES[choices["frequencies"]],
+        "a = torch.outer(torch.arange(T).to(f), f).to(x)",
+        f"q, k = ({turned} for u in (q, k))"
+        if span == "R = D"
+        else f"q, k = (torch.cat([{turned}, rest], -1) for u, rest in (t.tensor_split([R], -1) for t in (q, k)))",
+    ]
+    return make, "\n".join(filter(None, run))
+
+
+def _token_maps(choices, few):
+    """By name. The last is the one that the block holds."""
+    make, run = pieces.FEED_FORWARDS[choices["feed_forward"]]
+    layers = "self.fc1, self.fc2 = nn.Linear($width, $ratio * $width), nn.Linear($ratio * $width, $width)"
+    maps = {"MLP": _class("MLP", few, "x", [layers, make], [f"return {run}"])}
+    if choices["experts"] != "none":
+        more, mix = pieces.EXPERTS[choices["experts"]]
+        experts = f"self.experts = nn.ModuleList(MLP({few}) for _ in range(3))"
+        make = ["self.router = nn.Linear($width, 3, bias=False)", experts, more.format(f"MLP({few})")]
+        run = ["flat = x.reshape(-1, x.shape[-1])", pieces.ROUTERS[choices["router"]], mix, "return out.view_as(x)"]
+        maps["MoE"] = _class("MoE", few, "x", make, run)
+    return maps
+
+
 def _block(choices, parts):
-    run = PLACEMENTS[choices["placement"]]
-    if choices["result"] != "y":
-        run = run.replace("mix(x)", "mix(x)[0]").replace("mix(self.n1(x))", "mix(self.n1(x))[0]")
-    return [f"self.mix, self.ff = {parts}", "self.n1, self.n2 = $norm($width), $norm($width)"], [run]
+    run = pieces.PLACEMENTS[choices["placement"]]
+    for call in ("mix(x)", "mix(h)", "mix(self.n1(x))") if choices["result"] != "y" else ():
+        run = run.replace(call, f"{call}[0]")
+    norms = [f"self.{name} = $norm($width)" for name in ("n1", "n2", "n3", "n4") if name in run]
+    return [f"self.mix, self.ff = {parts}", *norms], [run]
 
 
 def _model(choices, block):
-    store, added = POSITIONS[choices["positions"]]
+    store, added = pieces.POSITIONS[choices["positions"]]
     make = [
         "self.emb = nn.Embedding($vocab, $width)\nnn.init.normal_(self.emb.weight, std=0.02)",
         store,
@@ -213,4 +182,5 @@ def _model(choices, block):
         "self.to_logits.weight = self.emb.weight" * choices["tied"],
     ]
     loop = "for layer in self.stack:\n    x = layer(x)"
-    return make, ["T = ids.size(1)", f"x = self.emb(ids){added}", loop, "return self.to_logits($final)"]
+    logits = choices["logits"].format("self.to_logits($final)")
+    return make, ["T = ids.size(1)", f"x = self.emb(ids)$embedding{added}", loop, f"return {logits}"]

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from headcheck.checking import Options, examine
 from headcheck.suite.strategies import EXAMPLES
 
-from .composer import CHOICES, FAULTS, LEVELS, compose, possible_faults
+from .composer import CHOICES, FAULTS, KINDS, compose, possible_faults
 from .planting import SECONDS
 
 MANY = int(os.environ.get("HEADCHECK_COMPOSED", 0))
@@ -26,7 +26,6 @@ limited = settings(
     report_multiple_bugs=False,
     suppress_health_check=list(HealthCheck),
 )
-KINDS = dict(zip(LEVELS, ("multi_head", "block", "gpt"), strict=True))
 designs = st.fixed_dictionaries({name: st.sampled_from(list(options)) for name, options in CHOICES.items()})
 
 

@@ -1,91 +1,117 @@
-"""Mutate reference/, judge each mutant by properties/, and fail if one survives with no explanation. Linux only."""
+"""Mutate reference/, and fail on a false alarm or on a miss that survivors.toml does not own up to. Linux only.
+
+It goes on from the results in dist/mutation.jsonl. Delete that file to start again.
+"""
 
 from __future__ import annotations
 
 import argparse
-import gc
-import hashlib
-import os
-import shelve
+import random
+import re
 import sys
 from collections import Counter
-from pathlib import Path
 
 import torch
-from tqdm import tqdm
 
 from headcheck.folders import REFERENCE
-from headcheck.suite import draw_cases
 
-from .judge import KILLED, OUTCOMES, Judge, Verdict
+from ..forking import Died, Forks, minutes_used
+from .behaviour import difference
+from .judge import judge
 from .mutants import Mutant, mutants_of
-from .survivors import LIST, explained
+from .record import Record, Result
+from .survivors import LIST, listed
 
-RECORD = Path(__file__).parents[2] / "dist" / "mutation" / "verdicts"
 FILES = sorted(path.relative_to(REFERENCE).as_posix() for path in REFERENCE.rglob("[!_]*.py"))
+FATES = ("raised", "failed", "endless", "equivalent", "valid", "unchecked", "missed", "false alarm")
 
 
 def main() -> int:
-    options = arguments()
+    options, record = arguments(), Record()
     torch.set_num_threads(1)
-    judge = Judge(REFERENCE, draw_cases(options.examples, seed=0))
-    for file in judge.broken.keys() & set(options.files):
-        sys.exit(f"reference/{file} does not pass even unchanged ({judge.broken[file][1]}). Fix that first.")
-    mutants = [mutant for file in options.files for mutant in mutants_of(REFERENCE, file)]
-    gc.freeze()  # or else each fork copies the parent's memory as it collects
-    verdicts = judge_all(judge, mutants, options.keep)
-    print_scores(verdicts)
-    return print_surprises(verdicts)
+    mutants = [m for file in options.files for m in mutants_of(REFERENCE, file) if re.search(options.k, m.name)]
+    chosen = random.Random(0).sample(mutants, len(mutants))[: options.sample]
+    valid = listed("valid")
+
+    def is_due(mutant: Mutant) -> bool:
+        result = record.get(mutant)
+        return result is None or fate(mutant, result, valid) in options.again
+
+    if due := sorted(filter(is_due, chosen), key=mutants.index):
+        run(due, record)
+    results = {mutant: result for mutant in chosen if (result := record.get(mutant))}
+    fates = {mutant: fate(mutant, result, valid) for mutant, result in results.items()}
+    print_scores(fates)
+    print(f"\n{len(results)} of {len(mutants)} mutants. This run took {minutes_used():.1f} minutes of CPU.")
+    return print_surprises(results, fates)
 
 
 def arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m tools.mutation", description=__doc__)
     parser.add_argument("files", nargs="*", default=FILES, help="such as modern/llama.py (default: all)")
-    parser.add_argument("--examples", type=int, default=8, help="cases for each property (default: 8)")
-    parser.set_defaults(keep=())
-    kept = {"action": "store_const", "dest": "keep"}
-    parser.add_argument("--resume", const=OUTCOMES, help="keep the verdicts of the last run", **kept)
-    parser.add_argument("--retry", const=KILLED, help="keep only its kills, and judge the rest again", **kept)
+    parser.add_argument("-k", default="", metavar="PATTERN", help="only the mutants whose names match")
+    parser.add_argument("--sample", type=int, metavar="N", help="a seeded random sample of that many")
+    parser.add_argument("--again", nargs="+", default=(), choices=FATES, help="judge those with these fates again")
     options = parser.parse_args()
     for file in set(options.files) - set(FILES):
         parser.error(f"reference/ has no {file}. It has: {', '.join(FILES)}")
     return options
 
 
-def judge_all(judge: Judge, mutants: list[Mutant], keep: tuple[str, ...]) -> dict[Mutant, Verdict]:
-    RECORD.parent.mkdir(parents=True, exist_ok=True)
-    keys = {mutant: hashlib.sha256(mutant.text.encode()).hexdigest() for mutant in mutants}
-    with shelve.open(str(RECORD)) as record:
-        for key in keys.values():
-            if key in record and record[key][0] not in keep:
-                del record[key]
-        for mutant in tqdm([mutant for mutant in mutants if keys[mutant] not in record], unit="mutant", mininterval=5):
-            record[keys[mutant]] = judge.judge(mutant)
-            record.sync()
-        return {mutant: record[key] for mutant, key in keys.items()}
+def run(mutants: list[Mutant], record: Record) -> None:
+    for file in sorted({mutant.file for mutant in mutants}):
+        batch = [mutant for mutant in mutants if mutant.file == file]
+        text = (REFERENCE / file).read_text(encoding="utf-8")
+        for definition in dict.fromkeys(mutant.definition for mutant in batch):  # these also warm the process
+            if difference(Mutant(file, definition, "", text)):
+                sys.exit(f"{definition} differs from itself, so uses.py is not repeatable. Fix that first.")
+        if (verdict := judge(Mutant(file, definition, "", text)))[0] != "passed":
+            sys.exit(f"reference/{file} does not pass even unchanged ({verdict[1]}). Fix that first.")
+        forks = Forks()
+        for mutant in batch:
+            record.add(mutant, examined(forks, mutant))
+        forks.close()
+        print(f"{file}: {len(batch)} judged, {minutes_used():.1f} minutes of CPU so far.", file=sys.stderr)
 
 
-def print_scores(verdicts: dict[Mutant, Verdict]) -> None:
-    print("| file | mutants |", " | ".join(OUTCOMES), "|\n|---|---|---|---|---|---|")
-    for file in [*dict.fromkeys(mutant.file for mutant in verdicts), "all"]:
-        counts = Counter(outcome for mutant, (outcome, _) in verdicts.items() if file in (mutant.file, "all"))
-        print(f"| {file} | {counts.total()} |", " | ".join(str(counts[outcome]) for outcome in OUTCOMES), "|")
-    reasons = explained()
-    survivors = Counter(reasons.get(m.name, "unexplained") for m, (end, _) in verdicts.items() if end == "survived")
-    print(f"\nSurvivors: {dict(survivors)}. CPU time: {sum(os.times()[:4]) / 60:.1f} minutes.")
+def examined(forks: Forks, mutant: Mutant) -> Result:
+    try:
+        differs = forks.run(5, difference, mutant)
+    except Died:  # so it would be stopped under headcheck too, and that takes longer
+        return Result("endless", "unchecked", "")
+    try:
+        return Result(differs, *forks.run(60, judge, mutant))
+    except Died:
+        return Result(differs, "unchecked", "out of time or memory")
 
 
-def print_surprises(verdicts: dict[Mutant, Verdict]) -> int:
-    """A listed mutant that no longer passes is a surprise too: it is valid code, so that is a false alarm."""
-    listed, surprises = explained(), 0
-    for mutant, (outcome, check) in verdicts.items():
-        if (outcome == "survived") != (mutant.name in listed):
-            surprises += 1
-            print(f"listed, but {outcome} ({check})" if check else "unexplained", "|", mutant.name)
-        elif outcome == "unchecked":
-            print(f"unchecked ({check}) | {mutant.name}")
+def fate(mutant: Mutant, result: Result, valid: dict[str, str]) -> str:
+    """To be listed as valid is not enough: the mutant must differ in just the way that its reason covers."""
+    if result.differs == "endless":
+        return "endless"
+    if not result.differs or valid.get(mutant.name) == result.differs:
+        return "false alarm" if result.caught else "valid" if result.differs else "equivalent"
+    return "missed" if result.outcome == "passed" else result.outcome
+
+
+def print_scores(fates: dict[Mutant, str]) -> None:
+    print("| file | mutants |", " | ".join(FATES), "|\n|" + "---|" * (len(FATES) + 2))
+    for file in [*sorted({mutant.file for mutant in fates}), "all"]:
+        counts = Counter(end for mutant, end in fates.items() if file in (mutant.file, "all"))
+        print(f"| {file} | {counts.total()} |", " | ".join(str(counts[end]) for end in FATES), "|")
+
+
+def print_surprises(results: dict[Mutant, Result], fates: dict[Mutant, str]) -> int:
+    missed = listed("missed")
+    owned = {mutant.name for mutant, end in fates.items() if end in ("missed", "unchecked")}
+    surprises = [
+        f"{fates[mutant]} | {result.differs or 'nothing'} differs | {mutant.name} | {result.check}"
+        for mutant, result in results.items()
+        if fates[mutant] == "false alarm" or (mutant.name in owned) != (mutant.name in missed)
+        if fates[mutant] in ("false alarm", "missed", "unchecked") or mutant.name in missed
+    ]
     if surprises:
-        print(f"\nFor each of these {surprises}, mend the properties or correct {LIST.name}.")
+        print(*sorted(surprises), f"\nFor each of these, mend headcheck or correct {LIST.name}.", sep="\n")
     return 1 if surprises else 0
 
 

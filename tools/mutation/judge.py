@@ -1,86 +1,85 @@
-"""Judges a mutant by properties/ alone, as `headcheck check --strict` would, but stops at the first failure."""
+"""Judges a mutant as `headcheck check --strict` would, but stops at the first failure and does not diagnose it."""
 
 from __future__ import annotations
 
-import multiprocessing
-import resource
+import ast
 import shutil
 import tempfile
 from collections.abc import Iterator
-from concurrent.futures import ProcessPoolExecutor
-from concurrent.futures.process import BrokenProcessPool
 from pathlib import Path
 
-import torch
+from headcheck.checking import Examination, Options
+from headcheck.checking.attempts import Attempts
+from headcheck.folders import REFERENCE
+from headcheck.harness import Blocked, Crash, Unbound
+from headcheck.suite.strategies import EXAMPLES
 
-from headcheck.harness import Blocked, Case, Crash, Harness, Unbound, discover
-from headcheck.loading import load
-from headcheck.suite.driving import Trial
-from headcheck.suite.invariant import invariants_of
-
+from .behaviour import USERS
 from .mutants import Mutant
 
-SECONDS = 60  # for one check, by the clock
-CPU_SECONDS = 60  # for one mutant: `10000 ** 10000 ** n` cannot be interrupted
-MEMORY = 512 << 20  # for one mutant: `4 << width` asks for gigabytes
-KILLED = ("raised", "failed")
-OUTCOMES = (*KILLED, "unchecked", "survived")
-Verdict = tuple[str, str]  # an outcome, and the check that says so
+SECONDS = 5  # of processor time, for one check
+QUICK = Options(strict=True, cases=EXAMPLES[:2], seconds=SECONDS)  # nearly every fault shows on these
+FULL = Options(strict=True, seed=0, seconds=4 * SECONDS)
+MODELS = {"block.py": "gpt.py", "modern/positions.py": "modern/llama.py"}  # where a file's parts are put to work
+CAUGHT = ("raised", "failed")
+Verdict = tuple[str, str]  # "raised", "failed", "unchecked" or "passed", and the check that says so
 
 
-class Judge:
-    def __init__(self, folder: Path, cases: list[Case]) -> None:
-        self.folder, self.cases = folder, cases
-        self.users: dict[str, dict[str, set[str]]] = {}  # definition -> file -> the components there that use it
-        self.broken: dict[str, Verdict] = {}  # the files that do not pass even unchanged
-        for path in sorted(folder.rglob("*.py")):
-            self._learn(path.relative_to(folder).as_posix())
-
-    def _learn(self, file: str) -> None:
-        discovery = discover(load(self.folder / file), SECONDS)
-        own = [subject for subject in discovery.subjects if subject.definition.primary]
-        for subject in own:
-            for used in discovery.outline.closure(subject.definition):
-                self.users.setdefault(used.name, {}).setdefault(file, set()).add(subject.definition.name)
-        if objection := next(self._objections(own), None):
-            self.broken[file] = objection
-
-    def judge(self, mutant: Mutant) -> Verdict:
-        """In a fork, which has torch loaded already and can do no harm to the next mutant."""
-        with tempfile.TemporaryDirectory() as scratch:
-            copy = Path(shutil.copytree(self.folder, Path(scratch, "reference")))
-            (copy / mutant.file).write_text(mutant.text, encoding="utf-8")
-            with ProcessPoolExecutor(1, multiprocessing.get_context("fork"), _limit) as fork:
-                try:
-                    return fork.submit(self._judge, mutant, copy).result()
-                except BrokenProcessPool:
-                    return "unchecked", "out of time or memory"
-
-    def _judge(self, mutant: Mutant, folder: Path) -> Verdict:
-        """The mutant's own file comes first, and then each file that builds on the changed definition."""
-        users = self.users.get(mutant.definition, {})
-        verdict = "survived", ""
-        for file in sorted(users.keys() - self.broken.keys(), key=lambda file: file != mutant.file):
-            subjects = discover(load(folder / file), SECONDS).subjects
-            for verdict in self._objections([s for s in subjects if s.definition.name in users[file]]):
-                if verdict[0] in KILLED:
-                    return verdict
-            if not subjects:
-                verdict = "unchecked", "file.loads"
-        return verdict
-
-    def _objections(self, subjects: list[Harness]) -> Iterator[Verdict]:
-        for subject in subjects:
-            for item in (item for item in invariants_of(subject.kind) if not item.is_note):
-                attempt = Trial(item, subject, SECONDS).replay([subject.probe, *self.cases[1:]])
-                if attempt.failed or isinstance(attempt.error, Unbound | Blocked):
-                    killed = "raised" if isinstance(attempt.error, Crash) else "failed"
-                    yield killed if attempt.failed else "unchecked", f"{subject.kind}.{item.short}"
-                    break
+def judge(mutant: Mutant) -> Verdict:
+    """Most mutants fall to the two smallest components that use them. The rest meet every one, in a whole model too."""
+    home = USERS.get(mutant.definition, mutant.file)
+    first = _judged(mutant, _without_later_classes(mutant), home, 2)
+    if first[0] in CAUGHT:
+        return first
+    whole = _judged(mutant, mutant.text, MODELS.get(mutant.file, home), None)
+    return whole if whole[0] in CAUGHT else first
 
 
-def _limit() -> None:
-    torch.set_num_threads(1)  # a fork does not inherit the threads that it would wait for
-    in_use = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
-    resource.setrlimit(resource.RLIMIT_AS, (in_use + MEMORY,) * 2)
-    resource.setrlimit(resource.RLIMIT_CPU, (CPU_SECONDS,) * 2)
+def _judged(mutant: Mutant, text: str, file: str, most: int | None) -> Verdict:
+    with tempfile.TemporaryDirectory() as scratch:
+        copy = Path(shutil.copytree(REFERENCE, Path(scratch, "work"), ignore=shutil.ignore_patterns("__pycache__")))
+        (copy / mutant.file).write_text(text, encoding="utf-8")
+        verdicts = []
+        for verdict in _verdicts(Examination(copy / file, FULL), mutant.definition, most):
+            if verdict[0] in CAUGHT:
+                return verdict
+            verdicts.append(verdict)
+    if not verdicts:
+        return "unchecked", "no component"
+    return next((verdict for verdict in verdicts if verdict[0] == "unchecked"), ("passed", ""))
+
+
+def _without_later_classes(mutant: Mutant) -> str:
+    """In the references, a class uses no class that stands after it."""
+    tree = ast.parse(mutant.text)
+    classes = [node for node in tree.body if isinstance(node, ast.ClassDef)]
+    at = next((at for at, node in enumerate(classes) if node.name == mutant.definition), len(classes))
+    lines = mutant.text.splitlines(keepends=True)
+    for node in reversed(classes[at + 1 :]):
+        del lines[node.lineno - 1 : node.end_lineno]
+    return "".join(lines)
+
+
+def _verdicts(examination: Examination, definition: str, most: int | None) -> Iterator[Verdict]:
+    loads, *checks = examination.checks
+    if examination.program.problems:
+        yield "raised" if examination.run(loads).outcome == "failed" else "unchecked", loads.id
+    for check in (check for check in checks if check.subject is None and check.component.split(".")[0] == definition):
+        outcome = examination.run(check).outcome  # a part of training
+        crashed = any(finding.fault == "crash" for finding in examination.findings_for(check))
+        if outcome != "skipped":
+            yield "raised" if crashed else outcome, check.id
+    closure = examination.discovery.outline.closure
+    users = [s for s in examination.subjects if definition in (used.name for used in closure(s.definition))][:most]
+    for options in (QUICK, FULL) if most else (QUICK,):
+        attempts, stopped = Attempts(examination.path, options), set()
+        for check in checks:
+            if check.subject in users and check.subject not in stopped:
+                attempt = attempts.of(check.subject, check.invariant)
+                if attempt.failed:
+                    yield "raised" if isinstance(attempt.error, Crash) else "failed", check.id
+                elif isinstance(attempt.error, Unbound | Blocked):
+                    stopped |= {check.subject} if check.invariant.short == "runs" else set()
+                    yield "unchecked", f"{check.id}: {attempt.error}"
+                else:
+                    yield "passed", check.id

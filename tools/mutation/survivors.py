@@ -1,4 +1,4 @@
-"""The mutants that pass every property, each with the reason why it should."""
+"""The mutants that differ from the original and are valid designs all the same, each with its reason."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ else:
 LIST = Path(__file__).with_suffix(".toml")
 
 
-def explained() -> dict[str, str]:
-    """The name of each listed mutant, and the verdict on it."""
-    groups = tomllib.loads(LIST.read_text(encoding="utf-8"))["survivors"]
-    return {name: group["verdict"] for group in groups for name in group["mutants"]}
+def listed(table: str) -> dict[str, str]:
+    """The name of each mutant that is listed as "valid" or as "missed", and what differs in it."""
+    groups = tomllib.loads(LIST.read_text(encoding="utf-8")).get(table, [])
+    return {name: group["differs"] for group in groups for name in group["mutants"]}
