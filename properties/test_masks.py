@@ -206,7 +206,10 @@ def test_large_scores_stay_hidden(subject: Subject, case: Case) -> None:
 
     A finite fill such as -1e4 is only a handicap, and scores that grow in training can overcome it.
     """
-    for layer in hiding_layers(with_something_hidden(subject, case)):
+    unit = with_something_hidden(subject, case)
+    if any("softcap-after-mask" in verdict.faults for verdict in unit.judged().of_attention):
+        raise NotApplicable("its soft cap undoes any fill")
+    for layer in hiding_layers(unit):
         spread = float(layer.products.abs().max()) * (layer.scale or 1.0)
         weights = layer.core.at(3e5 / spread if mask_fill(layer) >= -1e4 else 1e3 / spread)[1]
         hidden = weights[layer.real & ~layer.allowed & ~weights.isnan()]  # an overflow is another check's to report

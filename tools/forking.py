@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 import torch
 
 Result = TypeVar("Result")
-JOBS = 40  # for one fork. Each new one pays to copy the pages that it touches, and an old one gathers memory
+JOBS = 15  # for one fork. Each new one pays to copy the pages that it touches, and an old one gathers memory
 MEMORY = 1 << 30  # beyond what is in use: `4 << width` asks for far more
 
 
@@ -39,8 +39,11 @@ class Forks:
         self._jobs += 1
         try:
             return self._fork.submit(_limited, seconds, job, *arguments).result()
-        except BrokenProcessPool:
+        except (BrokenProcessPool, MemoryError, OSError) as error:
+            is_used = self._jobs > 1 and not isinstance(error, BrokenProcessPool)  # an earlier job may hold the memory
             self.close()
+            if is_used:
+                return self.run(seconds, job, *arguments)
             raise Died from None
 
     def close(self) -> None:

@@ -43,7 +43,7 @@ SLIPS = {
     "softmax over the tokens": (MODEL, [["log_softmax(-1)", "log_softmax(1)"]], "softmax-wrong-axis", "log_softmax"),
     "the root is forgotten": (MODEL, [["**0.5", ""]], "not by the root", "embedding_dim"),
     "the embedding is added twice": (MODEL, [["x = x + self", "x = x + x + self"]], "exactly once", "x + x"),
-    "the result is thrown away": (MODEL, [["x = self.layer(", "self.layer("]], "No attention takes part", "class Net"),
+    "the result is thrown away": (MODEL, [["x = self.layer(", "self.layer("]], "leaves out the attention", "return "),
     "the head pools the samples": (MODEL, POOLED_OVER_SAMPLES, "wrong axis", "class Net"),
     "the source has no positions": (
         TRANSLATOR, [[" + self.places.weight[: src.shape[1]]", ""]], "position-never-added", "source ="

@@ -40,4 +40,6 @@ def test_a_slip_in_a_style_is_named(name, check):
 def test_a_layer_that_is_told_to_take_the_batch_first_is_believed(check):
     changes = changes_of("a classifier that is sequence first throughout, with a batch norm in its head")
     report = check(**changes, edits=[["heads, 2 * width)", "heads, 2 * width, batch_first=True)"]])
-    assert report.findings[0].fault == "position-on-batch-axis" and "arange(len(x))" in report.findings[0].code
+    told = {finding.fault: finding.code for finding in report.findings if finding.severity == "error"}
+    assert told.keys() == {"position-on-batch-axis", "samples-mixed"}
+    assert "arange(len(x))" in told["position-on-batch-axis"] and "mean(0)" in told["samples-mixed"]

@@ -38,7 +38,7 @@ RARE = {
         Plant("attention.py", [["(scores - scores.amax(dim=-1, keepdim=True))",
             "(scores - scores.amax(dim=-1, keepdim=True) * (scores.abs().max() > 2e3))"]], ["softmax", "attention"]),
         "attention.large_scores_stay_finite",
-        {"length": 3},
+        {"batch": 1},  # which length first reaches that range depends on the numbers drawn
     ),
     "one order of calls": (
         Plant("modern/llama.py", [[ROTATED, f"{ROTATED}\n"

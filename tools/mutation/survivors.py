@@ -1,4 +1,4 @@
-"""The mutants that differ from the original and are valid designs all the same, each with its reason."""
+"""The mutants that differ from the original and are not failed: valid designs, and misses, each with its reason."""
 
 from __future__ import annotations
 
