@@ -48,3 +48,20 @@ def test_weights_that_are_left_empty_still_get_a_warning(check):
 def test_no_builder_is_offered_for_a_missing_package(check):
     report = check(edits=[(SCORES, f"        import no_such_package\n{SCORES}")], keep=["Attention"])
     assert "no_such_package" in report.components[0].problem and not report.components[0].builder
+
+
+TABLE = """
+import numpy as np
+
+
+def positional_encoding(positions, d):
+    angles = np.arange(positions)[:, None] / 10000 ** (np.arange(0, d, 2) / d)
+    return np.stack([np.sin(angles), np.cos(angles)], -1).reshape(-1, d)
+"""
+
+
+@pytest.mark.parametrize(("wave", "is_right"), [("np.cos", True), ("np.sin", False)])
+def test_positions_may_be_a_count(wave, is_right, check):
+    report = check(keep=[], more=TABLE.replace("np.cos", wave))
+    faults = [finding.fault for finding in report.findings if finding.severity == "error"]
+    assert (not faults) == is_right and "crash" not in faults and report.passed > 1

@@ -146,9 +146,14 @@ def _own_width(owner: Any) -> int | None:
     return None
 
 
+def _as_setting(name: str) -> str:
+    """Where `positions` is a size, it is how many there are."""
+    return "n_positions" if names.role_in(names.ARGUMENTS, name) == "positions" else name
+
+
 def _free_arguments(subject: Harness, build: Build) -> dict[str, Any]:
     signature, supplier = subject.signature, build.supplier
-    given = {name: supplier.value(name, short=True) for name in signature.having("setting")}
+    given = {name: supplier.value(_as_setting(name), short=True) for name in signature.having("setting")}
     if wanted := signature.having("weight"):
         one_head = len(wanted) == 3 and "heads" not in supplier.used
         style = str(subject.recipe.hints.get("*weights", "in, out"))

@@ -82,9 +82,9 @@ def _meanings(subject: Harness, signature: Signature, call: Call | None) -> list
     first = next(iter(signature.roles), "")
     if subject.kind != "positions" or call is not None:
         return [signature]
-    if names.role_in(names.ARGUMENTS, first) == "positions":
-        return [signature.but(roles=signature.roles | {first: "positions"}), signature]
     sized = signature.but(roles=dict.fromkeys(signature.required, "setting"))
+    if names.role_in(names.ARGUMENTS, first) == "positions":  # or how many there are
+        return [signature.but(roles=signature.roles | {first: "positions"}), signature, sized]
     role = names.setting_role(first, short=True)
     return [signature] if role is None else [signature, sized] if role == "width" else [sized]
 
