@@ -190,26 +190,35 @@ class Drawing:
             for build in islice(self._builds(owner), 1):
                 yield Plan(spec, build, form="{}; new_gradients(); {}; new_gradients(); {}; inputs()")
         partners = [re.sub("(?i)backward", "forward", name), re.sub("(?i)_?backward_?", "", name)]
-        forward = next((self._worked[other] for other in partners if other != name and other in self._worked), None)
-        if forward is None or not spec.required:
+        partner = next((other for other in partners if other != name and other in self._worked), None)
+        if partner is None or not spec.required:
             return
+        forward, returned = self._worked[partner], _returned(self.key.draft.nodes[partner])
         is_pair = forward.form != "{}"
         output = likeness.arrays(attempt(self.key, forward.code, self.seed).result)[:1]
         slope = f"randn({', '.join(map(str, output[0].shape))})" if output and output[0].ndim else "0.7"
         slope = f"array({slope})" if "array(" in forward.code and slope != "0.7" else slope
 
+        # A maker gives new numbers each time, so an array that both passes take is made once.
+        shared = {key: made for key, made in forward.call.given.items() if key in spec.required and _kind(made)[2]}
+        first = replace(forward.call, given=forward.call.given | {key: f"{key}_in" for key in shared})
+        before = "".join(f"{key}_in = {made}; " for key, made in shared.items()) + f"kept = {first.text([])}"
+
         def value(argument: str) -> Value:
             if names.matches(_KEPT, argument):
                 return "kept[-1]"
+            if argument in returned and argument not in forward.call.given:
+                return f"kept[{returned.index(argument)}]"
             is_output = names.matches("out|output|y|p|probs?|s", argument) and argument not in forward.call.given
-            return "kept" + "[0]" * is_pair if is_output else forward.call.given.get(argument, slope)
+            return "kept" + "[0]" * (is_pair or bool(returned)) if is_output else first.given.get(argument, slope)
 
         call = replace(spec, given={argument: value(argument) for argument in spec.required})
-        yield Plan(call, forward.build, f"kept = {forward.call.text([])}", "({}, gradients(layer))" if method else "{}")
+        yield Plan(call, forward.build, before, "({}, gradients(layer))" if method else "{}")
 
     def _vary(self, name: str, plan: Plan, base: Trial, options: dict[str, list[Value]]) -> None:
         """All of them at the first size. At the others, masks, and arguments that have made no difference yet."""
         fullest, is_open = plan, self._is_first or bool(self.untried(name))
+        switches, idle = list[tuple[Plan, Trial]](), list[Plan]()
         for alternatives in variations.variations(plan, options) if is_open or "mask" in options else ():
             tried = ((variant, attempt(self.key, variant.plan.code, self.seed)) for variant in alternatives[:24])
             for variant, trial in islice(((v, t) for v, t in tried if t.valid), 1):
@@ -222,10 +231,24 @@ class Drawing:
                     self._keep(name, variant.plan, trial)
                     self._changes |= {change} if len(change) > 1 else set()
                     fullest = variant.plan if is_new else fullest
+                    switches += [(variant.plan, trial)] * differs
+                idle += [variant.plan] * (not differs and not variant.needs_lines)
         if self._is_first:
+            self._combine(name, plan, idle, switches)
             self._edges(name, plan, base)
             if fullest is not plan and not self._is_covered(name):
                 self._vary_again(name, fullest, options)
+
+    def _combine(self, name: str, plan: Plan, idle: list[Plan], switches: list[tuple[Plan, Trial]]) -> None:
+        """An argument that changes nothing alone may matter beside another, as a temperature does once it samples."""
+        for variant in idle:
+            given = {key: value for key, value in variant.call.given.items() if key not in plan.call.given}
+            for switch, base in switches if given else ():
+                both = replace(switch, call=replace(switch.call, given=switch.call.given | given))
+                trial = attempt(self.key, both.code, self.seed)
+                if trial.valid and likeness.gap(trial.result, base.result) > likeness.NEARLY:
+                    self._keep(name, both, trial)
+                    break
 
     def _vary_again(self, name: str, plan: Plan, options: dict[str, list[Value]]) -> None:
         """Some lines need two arguments at once."""
@@ -267,6 +290,12 @@ def _keeps_state(key: Key, name: str) -> bool:
     """Such a call makes no sense by itself."""
     spec = blank_call(key, name)
     return name.endswith((".backward", ".step")) or any(names.matches(_KEPT, argument) for argument in spec.required)
+
+
+def _returned(node: ast.AST) -> list[str]:
+    """The text of each item, if it returns a tuple."""
+    values = (part.value for part in ast.walk(node) if isinstance(part, ast.Return))
+    return next((list(map(ast.unparse, value.elts)) for value in values if isinstance(value, ast.Tuple)), [])
 
 
 def _kind(value: Value) -> tuple[bool, str, int]:
