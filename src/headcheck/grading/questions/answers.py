@@ -101,10 +101,14 @@ class Sitting:
 
     def _loans(self, answers: list[Answer]) -> Iterator[set[str]]:
         """Parts may agree among themselves in a way of their own, as a forward pass does with its backward pass on what
-        it keeps. So the student's own parts get a turn too: first the sound ones, and after a crash all of them."""
+        it keeps. So the student's own parts get a turn too: first the sound ones of the same class, then the other
+        sound ones, and after a crash all of them."""
         draft, seen = self.work.draft, []
         unwritten = {name for name in self.others if self.key.is_untouched(draft, name)}
-        for lent in (self.others, unwritten | (self.others & self.work.wrong), unwritten):
+        unsound = unwritten | (self.others & self.work.wrong)
+        outside = {name for name in self.others if not name.startswith(f"{self.question.owner}.")}
+        first = [unsound | outside] * self._has_own_constructor()
+        for lent in (self.others, *first, unsound, unwritten):
             reached = draft.reach(self._roots, stop=lent)
             used = {name for name in lent if name.rpartition(".")[2] in reached or "." in name}
             crashes = all(answer.merit[1] for answer in answers)
@@ -114,15 +118,16 @@ class Sitting:
 
     def _is_coupled(self) -> bool:
         """Whether its numbers may depend on how the student wrote something else."""
-        key, nodes, owner = self.key, self.work.draft.nodes, self.question.owner
+        key, nodes = self.key, self.work.draft.nodes
         handed = (name for name in self.others & key.given & nodes.keys() if "." not in name)
         asked = {name.partition(".")[0] for name in self.homework.bank.asked}
         is_changed = any(not same_code(nodes[name], key.draft.nodes[name]) for name in handed if name not in asked)
-        strange = words(nodes.get(self.question.name, nodes[owner])) - words(key.draft.nodes[owner])
-        has_own_names = f"{owner}.__init__" in self.others & nodes.keys() and strange & _set_in(
-            nodes[f"{owner}.__init__"]
-        )
-        return is_changed or bool(has_own_names) or any("kept = " in call.code for call in self.calls)
+        return is_changed or self._has_own_constructor() or any("kept = " in call.code for call in self.calls)
+
+    def _has_own_constructor(self) -> bool:
+        """Its attributes may have other names than the solution's, or the same names and another meaning."""
+        nodes, init = self.work.draft.nodes, f"{self.question.owner}.__init__"
+        return init in self.others & nodes.keys() and not same_code(nodes[init], self.key.draft.nodes[init])
 
     def _tried(self, lent: set[str], calls: list[Call] | None = None) -> Answer:
         key, draft, lent = self.key, self.work.draft, lent - self._withheld
@@ -136,10 +141,6 @@ class Sitting:
         ring.settled, ring.is_probe = f"{self.question.owner}.__init__" in lent, calls is not None
         with guarded(math.inf):
             return Answer(ring, [Bout(ring, call) for call in calls or self.calls], lent | handed)
-
-
-def _set_in(node: ast.AST) -> set[str]:
-    return {part.attr for part in ast.walk(node) if isinstance(part, ast.Attribute) and isinstance(part.ctx, ast.Store)}
 
 
 def _bound(node: ast.stmt) -> list[str]:

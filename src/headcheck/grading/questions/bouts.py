@@ -39,7 +39,7 @@ class Ring:
     settled: bool = False  # the solution's constructor made the weights, so they pair as they stand
     is_probe: bool = False  # only whether the call now agrees matters
     layout: Layout = field(default_factory=Layout)  # the best so far
-    searched: bool = False
+    searched: set[int] = field(default_factory=set)  # by their number of weights: a deeper model has its own order
     is_wrong: bool = False  # no order made the last call agree
     by_map: bool = False  # only `comparing` could pair the weights
 
@@ -104,8 +104,8 @@ class Bout:
         ring, best = self.ring, self.ring.layout
         if ring.is_wrong and not ring.by_map:
             return
-        scores = {best: self._score()}
-        while not ring.by_map and self.gap > likeness.SAME and len(scores) < (8 if ring.searched else MOST_LAYOUTS):
+        scores, is_new = {best: self._score()}, len(pairing.weights) not in ring.searched
+        while not ring.by_map and self.gap > likeness.SAME and len(scores) < (MOST_LAYOUTS if is_new else 8):
             layout = next((layout for layout in pairing.layouts(best) if layout not in scores), None)
             if layout is None:
                 break
@@ -113,8 +113,9 @@ class Bout:
             scores[layout] = self._score()
             best = max(scores, key=scores.__getitem__)
         has_matrices = sum(own.main.ndim > 1 for own, _ in pairing.pairs) > 1 and not self.outcome.crash
-        wanted = ring.by_map or (not ring.searched and has_matrices and self._may_be_heads(pairing))
-        ring.layout, ring.searched = best, True
+        wanted = ring.by_map or (is_new and has_matrices and self._may_be_heads(pairing))
+        ring.layout = best
+        ring.searched.add(len(pairing.weights))
         if self.gap > likeness.SAME and wanted and _mapped(pairing) and self._score() > scores[best]:
             ring.by_map = True
         elif self.gap > likeness.SAME:

@@ -58,7 +58,7 @@ class Pairing:
         """The orders to try next: all of them if they are few, and else those near the best so far."""
         for turned in (False, True)[: 1 + self._can_turn]:
             own, other = self._units.get(turned) or self._units.setdefault(turned, self._lined_up(turned))
-            order = best.order if best.turned == turned and best.order else _first_fit(own, other)
+            order = _fitted(best.order if best.turned == turned else (), own, other)
             yield Layout(order, turned)
             shapes = dict.fromkeys(unit.shape for unit in other)
             groups = [[at for at, unit in enumerate(other) if unit.shape == shape] for shape in shapes]
@@ -76,8 +76,7 @@ class Pairing:
         """What only one side has is set to zero, so that the rest can still be compared."""
         self.restore()
         own, other = self._units.get(layout.turned) or self._units.setdefault(True, self._lined_up(True))
-        order = layout.order if len(layout.order) == len(own) and max(layout.order or [0]) < len(other) else ()
-        order = order or _first_fit(own, other)
+        order = _fitted(layout.order, own, other)
         units = [(unit, other[at]) for unit, at in zip(own, order, strict=True) if at >= 0]
         self.pairs = [pair for a, b in units for pair in zip(a.bundles, b.bundles, strict=False)]
         self.notes = set()
@@ -133,6 +132,11 @@ def _split(units: list[Unit], others: list[Unit]) -> list[Unit]:
                 spare -= Counter(piece.shape for piece in pieces)
         found += pieces or [unit]
     return found
+
+
+def _fitted(order: tuple[int, ...], own: list[Unit], other: list[Unit]) -> tuple[int, ...]:
+    """An order that was found for a model of another depth is of no use."""
+    return order if len(order) == len(own) and max(order or [0]) < len(other) else _first_fit(own, other)
 
 
 def _first_fit(own: list[Unit], other: list[Unit]) -> tuple[int, ...]:
