@@ -102,12 +102,9 @@ def is_finite(result: Plain) -> bool:
 def in_words(mine: Plain, theirs: Plain) -> str:
     if outline(mine) != outline(theirs):
         if isinstance(mine, list) and isinstance(theirs, list) and len(mine) == len(theirs):
-            at, own, other = next(
-                (at, a, b)
-                for at, (a, b) in enumerate(zip(map(outline, mine), map(outline, theirs), strict=True))
-                if a != b
-            )
-            return f"At [{at}] of its result it returns {own}, where {other} is expected."
+            item = next(at for at in range(len(mine)) if outline(mine[at]) != outline(theirs[at]))
+            got, wanted = outline(mine[item]), outline(theirs[item])
+            return f"At [{item}] of its result it returns {got}, where {wanted} is expected."
         return f"It returns {outline(mine)}, where {outline(theirs)} is expected."
     for own, other in zip(arrays(mine), arrays(theirs), strict=False):
         if gap(own, other) > SAME and own.shape == other.shape:
