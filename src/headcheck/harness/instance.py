@@ -142,7 +142,8 @@ def _own_width(owner: Any) -> int | None:
     for weight in weights_of(owner):
         if not nn.parameter.is_lazy(weight.array) and weight.tensor.numel() > 1:
             reads_last = isinstance(weight.holder, (nn.Linear, nn.Embedding, nn.MultiheadAttention))
-            return int(weight.array.shape[-1 if reads_last else 0])
+            shape = weight.array.shape
+            return int(shape[-1] if reads_last or shape[0] == 1 else shape[len(shape) == 3])  # or a stack of matrices
     return None
 
 
