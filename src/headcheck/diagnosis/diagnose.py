@@ -45,7 +45,7 @@ EXPLAINERS: tuple[Explainer, ...] = (
 # These spoil every stage that they touch, so a stage that is broken beside one of them says nothing more.
 SWEEPING = {
     "samples-mixed", "module-built-in-forward", "not-written", "online-rescale-wrong", "online-ragged-tail",
-    "padding-mask-wrong-ids",
+    "padding-mask-wrong-ids", "squeeze-drops-axis",
 }  # fmt: skip
 # A fault on the left is only a symptom when one on the right is there too.
 RANDOM = {"dropout-in-eval", "module-built-in-forward"}
