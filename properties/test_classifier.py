@@ -51,6 +51,17 @@ def test_head_reads_past_the_first_token(subject: Subject, case: Case) -> None:
     require(not is_deaf, "Its result changes with the first token, and with no other.")
 
 
+@invariant(of="vision", when=has_own_head, needs="head_treats_samples_alone")
+def test_result_depends_on_the_image(subject: Subject, case: Case) -> None:
+    """Another image gives another result.
+
+    Under a causal mask, a class token that stands first sees no patch.
+    """
+    unit = subject.build(case)
+    before, after = (returned(unit, given) for given in (unit.input(), unit.input().changed(slice(None))))
+    require(not torch.allclose(before, after, rtol=0, atol=1e-12), "Two different images get the same result.")
+
+
 @invariant(of=WHOLE, when=has_own_head)
 def test_class_scores_are_free(subject: Subject, case: Case) -> None:
     """No ReLU or the like follows the layer that scores the classes.

@@ -8,13 +8,13 @@ from ..suite.pooling import clipped_scores, head_steps
 from ..tracing import Spot
 from .cause import Cause, Scene
 
-READS, FREE = "head_reads_past_the_first_token", "class_scores_are_free"
+READS, FREE = ("head_reads_past_the_first_token", "result_depends_on_the_image"), "class_scores_are_free"
 
 
 def explain(scene: Scene) -> Iterator[Cause]:
-    if scene.failed(READS):
-        message = "The head reads the first position, which has seen no other token."
-        yield Cause(None, pooling_line(scene) or scene.own_spot, message, (READS,))
+    for check in filter(scene.failed, READS):
+        message = "The head reads a position that has seen no other token."
+        yield Cause(None, pooling_line(scene) or scene.own_spot, message, (check,))
     if scene.failed(FREE) and (clipping := clipped_scores(scene.unit)):
         message = "Scores for the classes must be free to take any value. This step squashes them."
         yield Cause(None, clipping.spot, message, (FREE,))

@@ -44,7 +44,9 @@ def find_calling(subject: Harness, call: Call | None = None) -> Harness:
             try:
                 working.append(tried(attempt))
             except (Crash, Hollow, Unbound, Blocked) as failure:
-                failures.append((attempt, failure))
+                is_next_size = failures and (failures[-1][0].recipe, failures[-1][0].probe) == (recipe, case)
+                if not (attempt.signature.image and is_next_size and isinstance(failure, Crash)):  # it holds its images
+                    failures.append((attempt, failure))
                 continue
             except NotApplicable:
                 continue

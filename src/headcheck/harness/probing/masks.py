@@ -23,6 +23,8 @@ from ..intent.declared import is_declared_flat, may_be_additive
 from ..text import names
 from ..text.syntax import nodes, word, words
 
+FILLS = r"masked_fil|\.where\("
+
 
 def _reach(signature: Signature, kind: str, name: str, padding: bool) -> tuple[str, ...]:
     if kind not in ("decoder_block", "encoder_decoder") or not names.matches(names.SOURCE_MASKS, name):
@@ -128,7 +130,7 @@ def _stops_on_any_mask(subject: Harness, forms: list[MaskForm]) -> bool:
     if len(spots) != 1 or any(crash.refusal or re.search(SHAPE_ERRORS, str(crash)) for crash in crashes):
         return False
     program = subject.recipe.outline.program
-    return isinstance(crashes[0].error, NameError) or "masked_fil" in program.line(program.place(*spots.pop()))
+    return isinstance(crashes[0].error, NameError) or bool(re.search(FILLS, program.line(program.place(*spots.pop()))))
 
 
 def _adds_an_axis(layer: Layer) -> bool:
