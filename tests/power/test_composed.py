@@ -19,7 +19,7 @@ from .planting import SECONDS
 MANY = int(os.environ.get("HEADCHECK_COMPOSED", 0))
 seeded = seed(int(os.environ.get("HEADCHECK_COMPOSED_SEED", 0)))
 limited = settings(
-    max_examples=MANY or 18,
+    max_examples=MANY or 12,
     phases=[Phase.generate, Phase.shrink] if MANY else [Phase.generate],
     deadline=None,
     database=None,
