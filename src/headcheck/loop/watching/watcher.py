@@ -147,7 +147,9 @@ class Watcher(TorchFunctionMode):
             self._end(Ending("stopped", stack=here()))
 
     def _end(self, ending: Ending) -> None:
-        self.stop = Stop(ending)
+        if self.stop is not None:  # the script caught the first. Left to the clock, the next could land anywhere
+            insist(self.stop, their_frames())
+        self.stop = self.stop or Stop(ending)
         raise self.stop
 
 
