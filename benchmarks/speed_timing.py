@@ -62,6 +62,7 @@ def watch(path: Path, saved: bytes) -> list[Cost]:
 
 @contextmanager
 def _python(words: list[str], folder: Path) -> Iterator[subprocess.Popen[str]]:
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # in a background job, --watch would inherit ignoring it
     with tempfile.TemporaryDirectory() as cache:
         environment = {name: value for name, value in os.environ.items() if name not in UNSET}
         environment |= {"XDG_CACHE_HOME": cache} | ({"HOME": cache} if sys.platform == "darwin" else {})
