@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-import re
 from collections import defaultdict
 from collections.abc import Collection
 from pathlib import Path
 
-from headcheck.grading import sheets
 from headcheck.grading.fields import did_you_mean
-from headcheck.grading.files import FORMAT, require_known_format, write_atomically
 from headcheck.grading.homework import Homework
-from headcheck.grading.overrides import Override, find_student, no_such_student
+from headcheck.grading.overrides import Override, create_sheet, find_student, no_such_student, read_sheet
 from headcheck.grading.vocabulary import spelled
 
 LATE = "(late)"  # in place of a question: the score is this student's late penalty, in per cent
@@ -21,14 +18,11 @@ Adjustments = dict[str, Override]  # one student's, by question
 
 
 def create(path: Path) -> None:
-    if not path.exists():
-        write_atomically(path, sheets.encode([[f"# headcheck adjustments format {FORMAT}"], _COLUMNS]))
+    create_sheet(path, "adjustments", _COLUMNS)
 
 
 def read(path: Path, students: Collection[str], homework: Homework) -> dict[str, Adjustments]:
-    sheet = sheets.read(path, set(_COLUMNS).issubset, f"It needs the columns {', '.join(_COLUMNS)}.")
-    if stated := re.search(r"adjustments format (\d+)", str(sheet.rows[: sheet.header_at])):
-        require_known_format(int(stated[1]), path)
+    sheet = read_sheet(path, "adjustments", _COLUMNS)
     most = {question.name: question.points for question in homework.questions} | {LATE: 100.0}
     found: dict[str, Adjustments] = defaultdict(dict)
     for index, row in sheet.body():

@@ -22,14 +22,24 @@ class Override(NamedTuple):
 
 
 def create(path: Path) -> None:
+    create_sheet(path, "overrides", _COLUMNS)
+
+
+def create_sheet(path: Path, title: str, columns: tuple[str, ...]) -> None:
+    """An empty one for the instructor to fill in, unless it is there already."""
     if not path.exists():
-        write_atomically(path, sheets.encode([[f"# headcheck overrides format {FORMAT}"], _COLUMNS]))
+        write_atomically(path, sheets.encode([[f"# headcheck {title} format {FORMAT}"], columns]))
+
+
+def read_sheet(path: Path, title: str, columns: tuple[str, ...]) -> sheets.Sheet:
+    sheet = sheets.read(path, set(columns).issubset, f"It needs the columns {', '.join(columns)}.")
+    if stated := re.search(rf"{title} format (\d+)", str(sheet.rows[: sheet.header_at])):
+        require_known_format(int(stated[1]), path)
+    return sheet
 
 
 def read(path: Path, students: Collection[str], points: float) -> dict[str, Override]:
-    sheet = sheets.read(path, set(_COLUMNS).issubset, f"It needs the columns {', '.join(_COLUMNS)}.")
-    if stated := re.search(r"overrides format (\d+)", str(sheet.rows[: sheet.header_at])):
-        require_known_format(int(stated[1]), path)
+    sheet = read_sheet(path, "overrides", _COLUMNS)
     overrides = {}
     for index, row in sheet.body():
         student = find_student(row["student"], students)
